@@ -1,0 +1,1 @@
+"""What the model families share. Private, and knows no model."""

@@ -1,0 +1,47 @@
+"""Checks on the host, whose errors name the value and its row."""
+
+import os
+from typing import Any
+
+import jax
+import numpy as np
+
+
+class RowError(ValueError):
+    """Bad input in one row. A front end can count the rows its own way."""
+
+    def __init__(self, what: str, row: int, problem: str) -> None:
+        super().__init__(what, row, problem)
+        self.what, self.row, self.problem = what, row, problem
+
+    def __str__(self) -> str:
+        return f"{self.what} in row {self.row} {self.problem}"
+
+
+def require(valid: Any, values: Any, name: str, problem: str, rows: Any = None) -> None:
+    """Raise for the first value that is not valid. `rows` gives each value's row if that is not its index."""
+    valid = np.asarray(valid)
+    if valid.all():
+        return
+    index = np.unravel_index(np.argmin(valid), valid.shape)
+    value = np.asarray(values)[index]
+    what = f"{name} {str(value)!r}" if isinstance(value, str) else f"{name} {value!s}"
+    if not index:
+        raise ValueError(f"{what} {problem}")
+    raise RowError(what, int(index[0] if rows is None else rows[index[0]]), problem)
+
+
+def require_length(values: Any, name: str, length: int) -> None:
+    if np.shape(values)[:1] != (length,):
+        raise ValueError(f"{name} has shape {np.shape(values)}, but there are {length} rows")
+
+
+def require_memory(size: float, job: str, advice: str) -> None:
+    """Refuse at once a job that needs more bytes than the device has."""
+    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    if limit is None and hasattr(os, "sysconf"):
+        limit = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if limit is not None and size > limit:
+        raise MemoryError(
+            f"{job} needs about {size / 2**30:,.0f} GiB, and there are {limit / 2**30:,.0f} GiB. {advice}"
+        )

@@ -1,0 +1,11 @@
+"""The float type that data is held in."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+
+def float_dtype(dtype: Any) -> np.dtype:
+    """float32 stays float32; anything else becomes JAX's default float."""
+    return np.dtype(np.float32) if dtype == np.float32 else jnp.result_type(float)

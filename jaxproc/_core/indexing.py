@@ -1,0 +1,55 @@
+"""Lookups and sums by id that stay fast, and accurate in float32, over millions of rows.
+
+One running float32 total over a million rows can be wrong by 1%, and on a GPU a scatter into few bins
+serialises. So each block of rows has bins of its own, and the blocks are summed afterwards.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int, Shaped
+
+from jaxproc._core.padding import from_blocks, in_blocks
+
+# Accelerators multiply float32 matrices with a 10-bit mantissa unless told otherwise.
+EXACT = jax.lax.Precision.HIGHEST
+
+
+def take(table: Array, ids: Array) -> Array:
+    """`table[ids]` for ids known to be in range, without the code for negative and stray ones."""
+    return table.at[ids].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def sum_by(values: Shaped[Array, "n ..."], ids: Int[Array, " n"], size: int) -> Shaped[Array, "size ..."]:
+    """The sum of the values with each id."""
+    length = _block_length(size)
+    bins = jnp.zeros((-(-len(ids) // length) * size, *values.shape[1:]), values.dtype)
+    bins = bins.at[_bin_numbers(ids, size)].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
+    return bins.reshape(-1, size, *values.shape[1:]).sum(0)
+
+
+def look_up(table: Shaped[Array, "size ..."], ids: Int[Array, " n"]) -> Shaped[Array, "n ..."]:
+    """`table[ids]`, arranged so that its gradient is `sum_by`."""
+    size = len(table)
+    blocks = -(-len(ids) // _block_length(size))
+    copies = jnp.broadcast_to(table, (blocks, *table.shape)).reshape(blocks * size, *table.shape[1:])
+    return take(copies, _bin_numbers(ids, size))
+
+
+def rank_by(ids: Int[Array, " n"], size: int) -> Int[Array, " n"]:
+    """How many earlier rows have each row's id. Ten times faster than a sort on the CPU."""
+    length = max(32, math.isqrt(8 * size))
+    blocks = in_blocks(ids, length)
+    counts = jax.vmap(lambda block: jnp.zeros(size, jnp.int32).at[block].add(1))(blocks)
+    before_block = jax.vmap(take)(jnp.cumsum(counts, 0) - counts, blocks)
+    same = (blocks[:, :, None] == blocks[:, None, :]) & jnp.tri(length, k=-1, dtype=bool)
+    return from_blocks(before_block + same.sum(-1, dtype=jnp.int32), len(ids))
+
+
+def _block_length(size: int) -> int:
+    return 1 << max(8, (16 * size).bit_length())
+
+
+def _bin_numbers(ids: Array, size: int) -> Array:
+    return jnp.arange(len(ids), dtype=ids.dtype) // _block_length(size) * size + ids

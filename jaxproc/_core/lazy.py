@@ -1,0 +1,16 @@
+"""Exports that load on first use, so that a kernel user never imports Flax or scikit-learn."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+
+def lazy_exports(package: str, modules: dict[str, str]) -> Callable[[str], Any]:
+    """A module `__getattr__` that finds each name in the submodule given for it."""
+
+    def load(name: str) -> Any:
+        if name not in modules:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return getattr(import_module(f"{package}.{modules[name]}"), name)
+
+    return load

@@ -1,0 +1,40 @@
+"""The fit loop that every solver shares: compiled steps, with progress shown from the host."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import jax
+
+from jaxproc._core.status import Status
+
+State = TypeVar("State")
+Step = Callable[[State, Any], tuple[State, Any]]
+
+_SECONDS_BETWEEN_TICKS = 0.5
+
+
+@partial(jax.jit, static_argnums=0)
+def iterate(step: Step[State], state: State, data: Any, until: Any) -> State:
+    """Step until the state's `status` says to stop, or its count of `steps` reaches `until`."""
+
+    def unfinished(state: Any) -> jax.Array:
+        return (state.status == Status.RUNNING) & (state.steps < until)
+
+    return jax.lax.while_loop(unfinished, lambda state: step(state, data)[0], state)
+
+
+def iterate_with_progress(step: Step[Any], state: Any, data: Any, label: str, progress: bool) -> Any:
+    """`iterate` to the end in short compiled runs, so that the bar moves and Ctrl-C is heard."""
+    from tqdm import tqdm
+
+    run_length = 1
+    iterate(step, state, data, 0)  # compile before the clock starts
+    with tqdm(desc=label, unit=" steps", delay=2, leave=False, disable=not progress) as bar:
+        while int(state.status) == Status.RUNNING:
+            before, started = int(state.steps), time.perf_counter()
+            state = iterate(step, state, data, before + run_length)
+            bar.update(int(state.steps) - before)
+            run_length = max(1, int(run_length * _SECONDS_BETWEEN_TICKS / (time.perf_counter() - started)))
+    return state

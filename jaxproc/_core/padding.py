@@ -1,0 +1,24 @@
+"""Padding, so that arrays split into equal blocks and data sets of similar size share compiled code."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+
+def bucket_size(size: int) -> int:
+    """The size to pad to: at most 12.5% more for large inputs, and coarser where padding costs nothing."""
+    step = 1 << max(size.bit_length() - (1 if size < 4096 else 4), 8)
+    return -(-max(size, 1) // step) * step
+
+
+def in_blocks(array: Array, length: int, **padding: Any) -> Array:
+    """Split the first axis into (blocks, length). The last block is filled as `jnp.pad` is told to."""
+    blocks = -(-len(array) // length)
+    widths = [(0, blocks * length - len(array))] + [(0, 0)] * (array.ndim - 1)
+    return jnp.pad(array, widths, **padding).reshape(blocks, length, *array.shape[1:])
+
+
+def from_blocks(array: Array, size: int) -> Array:
+    """Undo `in_blocks`."""
+    return array.reshape(array.shape[0] * array.shape[1], *array.shape[2:])[:size]
