@@ -1,0 +1,269 @@
+"""Events on the host, in float64: where they are split, joined and padded before they become `Events`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxproc._core.checks import require
+from jaxproc._core.padding import bucket_size
+from jaxproc.hawkes._clock import Clock, split
+from jaxproc.hawkes._events import Events, with_measure
+from jaxproc.hawkes._marks import MarkMeasure, SparseMarks
+from jaxproc.hawkes._schedule import Calendar, Schedule
+from jaxproc.hawkes._times import as_times, elapsed
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """What the numbers in `Events` stand for."""
+
+    starts: np.ndarray
+    """Each window's start, as the caller's kind of time."""
+    lengths: np.ndarray
+    time_unit: str | None = None
+    type_names: np.ndarray | None = None
+    sequence_names: np.ndarray | None = None
+    schedule: Schedule | None = None
+
+    @property
+    def calendar(self) -> Calendar:
+        return Calendar.of(self.schedule, self.starts, self.time_unit)
+
+    def sequence_number(self, name: Any) -> int:
+        """The place of a sequence among the windows. Its name may be left out if it is the only one."""
+        names = list(range(len(self.starts))) if self.sequence_names is None else self.sequence_names.tolist()
+        if name is None and len(names) == 1:
+            return 0
+        if name not in names:
+            raise ValueError(f"sequence is {name!r}; choose one of the {len(names)}, such as {names[:5]}")
+        return names.index(name)
+
+
+@dataclass(frozen=True, eq=False)
+class EventLog:
+    """Sorted events. A time before its window is history, and a time of +inf is padding."""
+
+    times: np.ndarray
+    sequence: np.ndarray
+    types: np.ndarray
+    sizes: np.ndarray | None
+    marks: Any
+    rows: np.ndarray
+    n_types: int
+    mark_measure: MarkMeasure
+    dtype: np.dtype
+    labels: Labels
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    @property
+    def scored(self) -> np.ndarray:
+        return (self.times >= 0) & (self.times < np.inf)
+
+    @property
+    def counts(self) -> np.ndarray:
+        """The number of scored events of each type."""
+        return np.bincount(self.types[self.scored], minlength=self.n_types)
+
+    @classmethod
+    def of(cls, events: Events) -> "EventLog":
+        labels = events.labels
+        events = jax.device_get(events)
+        if labels is None:
+            if events.clock.sequence is not None or events.cells is not None:
+                raise ValueError("these events lost their windows in a JAX transformation; pass the originals")
+            labels = Labels(np.zeros(1), np.asarray(events.exposure, np.float64))
+        sequence = np.broadcast_to(0 if events.clock.sequence is None else events.clock.sequence, len(events))
+        times = np.minimum(np.add(events.clock.high, events.clock.low, dtype=np.float64), labels.lengths[sequence])
+        marks: Any = events.marks
+        if isinstance(marks, SparseMarks):
+            from scipy.sparse import csr_array
+
+            marks = csr_array((marks.values, (marks.rows, marks.columns)), marks.shape)
+            marks.eliminate_zeros()
+        return cls(
+            times=np.where(events.present, times, np.inf),
+            sequence=sequence,
+            types=np.asarray(events.types),
+            sizes=None if events.sizes is None else np.asarray(events.sizes),
+            marks=marks,
+            rows=np.asarray(events.rows),
+            n_types=events.n_types,
+            mark_measure=events.mark_measure,
+            dtype=events.dtype,
+            labels=labels,
+        )
+
+    @classmethod
+    def join(cls, logs: Sequence["EventLog"]) -> "EventLog":
+        """Independent sequences as one log. Rows are numbered on from one to the next."""
+        first = logs[0]
+        for place, log in enumerate(logs):
+            log.require_like(first, f"sequences {place} and 0")
+            if (log.labels.type_names is None) != (first.labels.type_names is None):
+                raise ValueError(f"of sequences {place} and 0, one has named types and the other numbered ones")
+        names = None
+        if first.labels.type_names is not None:
+            names = np.unique(np.concatenate([np.asarray(log.labels.type_names) for log in logs]))
+        n_types = max(log.n_types for log in logs) if names is None else len(names)
+        logs = [log.with_types(n_types, names) for log in logs]
+
+        def joined(field: str, offsets: Any = None) -> Any:
+            parts = [getattr(log, field) for log in logs]
+            if offsets is not None:
+                parts = [part + offset for part, offset in zip(parts, np.cumsum([0, *offsets]), strict=False)]
+            if any(hasattr(part, "tocsr") for part in parts):
+                from scipy.sparse import csr_array, vstack
+
+                return vstack([csr_array(part) for part in parts], format="csr")
+            return None if parts[0] is None else np.concatenate(parts)
+
+        labels = replace(
+            logs[0].labels,
+            starts=np.concatenate([log.labels.starts for log in logs]),
+            lengths=np.concatenate([log.labels.lengths for log in logs]),
+            sequence_names=None,
+        )
+        return replace(
+            logs[0],
+            **{field: joined(field) for field in ("times", "types", "sizes", "marks")},
+            sequence=joined("sequence", [len(log.labels.starts) for log in logs]),
+            rows=joined("rows", map(len, logs)),
+            labels=labels,
+        )
+
+    def require_like(self, other: "EventLog", both: str) -> None:
+        """Raise unless one model can serve both logs."""
+
+        def traits(log: EventLog) -> dict[str, Any]:
+            return {
+                "their marks' width": None if log.marks is None else log.marks.shape[1],
+                "mark_measure": log.mark_measure,
+                "having sizes": log.sizes is not None,
+                "having dates": log.labels.starts.dtype.kind == "M",
+                "time_unit": log.labels.time_unit,
+            }
+
+        for (trait, own), theirs in zip(traits(self).items(), traits(other).values(), strict=True):
+            if own != theirs:
+                raise ValueError(f"{both} differ in {trait}: {own} and {theirs}")
+
+    def baseline_between_events(self, rates: np.ndarray) -> np.ndarray:
+        """∫ rates[type, cell] since each event's predecessor of its type, with the windows laid end to end."""
+        calendar, lengths, scored = self.labels.calendar, self.labels.lengths, np.flatnonzero(self.scored)
+        windows = calendar.integral(rates, np.arange(self.n_types)[:, None], lengths, np.arange(len(lengths)))
+        scored = scored[np.argsort(self.types[scored], kind="stable")]
+        types, sequence = self.types[scored], self.sequence[scored]
+        reached = (np.cumsum(windows, 1) - windows)[types, sequence]
+        reached += calendar.integral(rates, types, self.times[scored], sequence)
+        result = np.zeros(len(self))
+        result[scored] = np.where(np.diff(types, prepend=-1) == 0, np.diff(reached, prepend=0), reached)
+        return result
+
+    def select(self, index: np.ndarray) -> "EventLog":
+        columns = {field: getattr(self, field) for field in ("times", "sequence", "types", "sizes", "marks", "rows")}
+        return replace(self, **{field: values[index] for field, values in columns.items() if values is not None})
+
+    def with_labels(self, **changes: Any) -> "EventLog":
+        return replace(self, labels=replace(self.labels, **changes))
+
+    def in_callers_order(self, values: Any, fill: Any = np.nan) -> np.ndarray:
+        """A kernel's value for each event, by the caller's row, with `fill` for the rows not scored."""
+        values = np.asarray(values)[: len(self)]
+        result = np.full_like(values, fill)
+        result[self.rows[self.scored]] = values[self.scored]
+        return result
+
+    def with_types(self, n_types: int, names: np.ndarray | None) -> "EventLog":
+        """The same events, with their types numbered as another set numbers them."""
+        own, types, padding = self.labels.type_names, self.types, self.times == np.inf
+        if own is None and names is not None and names.dtype.kind in "iuf":
+            own = np.arange(self.n_types)
+        if own is None:
+            require(padding | (types < n_types), types, "type", f"is not among the {n_types} known types", self.rows)
+        else:
+            known = list(range(n_types)) if names is None else names.tolist()
+            places = {name: place for place, name in enumerate(known)}
+            types = np.array([places.get(name, -1) for name in own.tolist()], np.int32)[types]
+            problem = f"is not among the known types {known[:20]}"
+            require(padding | (types >= 0), own[self.types], "type", problem, self.rows)
+        labels = replace(self.labels, type_names=names)
+        return replace(self, types=np.where(padding, 0, types), n_types=n_types, labels=labels)
+
+    def split(self, time: Any) -> tuple["EventLog", "EventLog"]:
+        """Windows [start, time) and [time, end]. A window that `time` misses falls whole on one side."""
+        labels = self.labels
+        cut = np.broadcast_to(as_times(time, like=labels.starts), labels.starts.shape)
+        offsets = elapsed(cut, labels.starts, labels.time_unit)
+        first_lengths = np.clip(offsets, 0, labels.lengths)
+        if not 0 < first_lengths.sum() < labels.lengths.sum():
+            raise ValueError(f"the time {time} is not inside the window, which starts at {labels.starts.min()}")
+        # An event at the cut stays on it, whatever rounding its time has been through.
+        moved = self.times - first_lengths[self.sequence]
+        moved[np.abs(moved) < 1e-14 * labels.lengths[self.sequence]] = 0
+        early = (moved < 0) | (offsets >= labels.lengths)[self.sequence]
+        before = replace(self, times=np.where(early, self.times, np.inf))
+        after = replace(self, times=np.where((offsets >= labels.lengths)[self.sequence], np.inf, moved))
+        later_starts = np.where(offsets > 0, cut, labels.starts)
+        return (
+            replace(before, labels=replace(labels, lengths=first_lengths)),
+            replace(after, labels=replace(labels, starts=later_starts, lengths=labels.lengths - first_lengths)),
+        )
+
+    def to_bucketed_events(self) -> Events:
+        """`Events` padded so that data sets of similar size share compiled code."""
+        return self.to_events(bucket_size(len(self)))
+
+    def to_events(self, size: int | None = None) -> Events:
+        size = max(len(self), 1) if size is None else size
+        if size < len(self):
+            raise ValueError(f"cannot pad {len(self)} rows to {size}")
+
+        def padded(values: np.ndarray, dtype: Any, fill: Any = 0) -> Any:
+            result = np.empty((size, *values.shape[1:]), dtype)
+            result[: len(self)], result[len(self) :] = values, fill
+            return result
+
+        labels, dtype = self.labels, self.dtype
+        ends = labels.lengths[0] if len(labels.lengths) == 1 else labels.lengths[self.sequence]
+        times, calendar = np.minimum(self.times, ends), labels.calendar
+        cells = None if labels.schedule is None else calendar.cells(times, self.sequence, closing=times == ends)
+        sequence = None if len(labels.lengths) == 1 else padded(self.sequence, np.int32, len(labels.lengths) - 1)
+        clock = Clock(*split(padded(times, np.float64, labels.lengths[-1]), dtype), sequence)
+        marks = self.marks
+        if marks is not None:
+            marks = _sparse_marks(marks, size, dtype) if hasattr(marks, "tocsr") else padded(marks, dtype)
+        host: dict[str, Any] = {
+            "clock": clock,
+            "until_end": padded(ends - times, dtype),
+            "types": padded(self.types, np.int32),
+            "mask": padded(self.scored, bool),
+            "sizes": None if self.sizes is None else padded(self.sizes, dtype),
+            "marks": marks,
+            "mark_mass": np.ones((), dtype),
+            "mark_moment": np.ones((self.n_types, 1), dtype),
+            "exposure": calendar.exposure(labels.lengths).astype(dtype),
+            "cells": None if cells is None else padded(cells, np.int32),
+            "rows": padded(self.rows, np.int32, np.arange(len(self), size)),
+        }
+        events = Events(**jax.device_put(host), mark_measure=self.mark_measure, labels=labels)
+        if marks is None and self.mark_measure == "empirical":
+            return events
+        return with_measure(events)
+
+
+def _sparse_marks(matrix: Any, n_rows: int, dtype: np.dtype) -> SparseMarks:
+    entries = matrix.tocoo()
+    extra = (0, bucket_size(entries.nnz) - entries.nnz)
+    columns = np.pad(entries.col, extra, constant_values=matrix.shape[1] - 1).astype(np.int32)
+    parts: list[Any] = [
+        np.pad(entries.row, extra, constant_values=n_rows - 1).astype(np.int32),
+        columns,
+        np.pad(entries.data, extra).astype(dtype),
+        np.argsort(columns, kind="stable").astype(np.int32),
+    ]
+    return SparseMarks(*parts, shape=(n_rows, matrix.shape[1]))  # type: ignore[misc]

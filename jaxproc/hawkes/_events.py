@@ -1,0 +1,195 @@
+"""`Events`, the pytree that every Hawkes kernel takes, and the ways to make one inside traced code."""
+
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxproc._core.dtypes import float_dtype
+from jaxproc.hawkes._clock import Clock, split
+from jaxproc.hawkes._marks import MarkMeasure, Marks, measure
+
+if TYPE_CHECKING:
+    from jaxproc.hawkes._event_log import Labels
+    from jaxproc.hawkes._schedule import Schedule
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Events:
+    """Events in time order, sequence by sequence, with their windows. Make one with `as_events`.
+
+    A row outside `mask` is not scored. If it comes before its window it is history, and still excites;
+    otherwise it is padding, and takes no part.
+    """
+
+    clock: Clock
+    until_end: Float[Array, " n"]
+    """The time left in each event's window; 0 for padding."""
+    types: Int[Array, " n"]
+    mask: Bool[Array, " n"]
+    sizes: Float[Array, " n"] | None
+    marks: Marks
+    mark_mass: Float[Array, ""]
+    """W, the total mass of the measure on marks."""
+    mark_moment: Float[Array, "types width"]
+    """b, its first moment for each type."""
+    exposure: Float[Array, " cells"]
+    """The time observed in each cell of the baseline. A constant baseline has one cell."""
+    cells: Int[Array, " n"] | None
+    rows: Int[Array, " n"]
+    """Each event's row in the caller's input."""
+    mark_measure: MarkMeasure = "empirical"
+    labels: "Labels | None" = None
+    """Names and dates, for the host only. They do not enter traced code, so new ones cause no retrace."""
+
+    def __len__(self) -> int:
+        return self.types.shape[-1]
+
+    def __repr__(self) -> str:
+        marks = "no marks" if self.marks is None else f"marks of width {self.marks.shape[-1]}"
+        return f"Events({len(self)} rows, {self.n_types} types, {marks})"
+
+    @property
+    def n_types(self) -> int:
+        return self.mark_moment.shape[-2]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.until_end.dtype
+
+    @property
+    def times(self) -> Float[Array, " n"]:
+        """Times since the window's start, rounded to the dtype."""
+        return self.clock.high
+
+    @property
+    def present(self) -> Bool[Array, " n"]:
+        """False for padding."""
+        return self.mask | (self.until_end > 0)
+
+    def with_marks(self, marks: ArrayLike) -> "Events":
+        """The same events with other marks, given in the caller's row order. Differentiable.
+
+        The measure on marks is recomputed and carries its gradient: without that, ℓ is unbounded.
+        """
+        marks = jnp.asarray(marks, self.dtype)
+        if marks.ndim != 2 or len(marks) != len(self):
+            raise ValueError(f"marks must have shape ({len(self)}, width), not {marks.shape}")
+        return with_measure(replace(self, marks=_arrange(marks, self.rows, self.present)))
+
+    def with_schedule(self, schedule: "Schedule") -> "Events":
+        """The same events, for a baseline that is constant on each cell of a schedule. Host side."""
+        from jaxproc.hawkes._event_log import EventLog
+
+        return EventLog.of(self).with_labels(schedule=schedule).to_events()
+
+    def split(self, time: Any) -> tuple["Events", "Events"]:
+        """The windows before and from `time`. The second keeps the first's events as history. Host side."""
+        from jaxproc.hawkes._event_log import EventLog
+
+        before, after = EventLog.of(self).split(time)
+        return before.to_events(), after.to_events()
+
+    def pad(self, size: int) -> "Events":
+        """The same events in `size` rows, so that data sets stack for `vmap` or share compiled code."""
+        from jaxproc.hawkes._event_log import EventLog
+
+        return EventLog.of(self).to_events(size)
+
+
+_LEAVES = [field.name for field in fields(Events) if field.name not in ("mark_measure", "labels")]
+jax.tree_util.register_pytree_with_keys(
+    Events,
+    lambda events: ([(jax.tree_util.GetAttrKey(name), getattr(events, name)) for name in _LEAVES], events.mark_measure),
+    lambda kind, leaves: Events(**dict(zip(_LEAVES, leaves, strict=True)), mark_measure=kind),
+)
+
+
+def make_events(
+    times: ArrayLike,
+    types: ArrayLike | None,
+    marks: ArrayLike | None,
+    start: ArrayLike,
+    end: ArrayLike,
+    n_types: int,
+    *,
+    sizes: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    mark_measure: MarkMeasure = "empirical",
+) -> Events:
+    """The traceable form of `as_events`: differentiable in times, marks, sizes and the window.
+
+    It sorts, and checks shapes but no values. Events before `start` are history; those after `end`, or
+    outside `mask`, are padding. Times that are already float32 have lost what float32 cannot hold: pass Unix
+    times as integers, or as NumPy float64 from outside `jit`.
+    """
+    traced = any(isinstance(value, jax.Array) for value in (times, start, end))
+    xp = jnp if traced else np
+    times = xp.asarray(times)
+    if times.ndim != 1 or not len(times):
+        raise ValueError(f"times must have one axis and at least one row, but has shape {times.shape}")
+    for name, values in {"types": types, "sizes": sizes, "mask": mask}.items():
+        if values is not None and np.shape(values) != times.shape:
+            raise ValueError(f"{name} has shape {np.shape(values)}, but times has shape {times.shape}")
+    dtype = float_dtype(times.dtype)
+    clock = Clock(*split(times - start, dtype))
+    length = Clock(*split(xp.asarray(end - start), dtype))  # type: ignore[operator]
+    types = jnp.zeros(len(times), jnp.int32) if types is None else jnp.asarray(types, jnp.int32)
+    mask = jnp.ones(len(times), bool) if mask is None else jnp.asarray(mask, bool)
+    sizes = None if sizes is None else jnp.asarray(sizes, dtype)
+    events = assemble(clock, length, types, mask, sizes, n_types, mark_measure)
+    return events if marks is None else events.with_marks(marks)
+
+
+@partial(jax.jit, static_argnames=("n_types", "mark_measure"))
+def assemble(
+    clock: Clock,
+    length: Clock,
+    types: Array,
+    mask: Array,
+    sizes: Array | None,
+    n_types: int,
+    mark_measure: MarkMeasure = "empirical",
+) -> Events:
+    """Unmarked events of one window, from rows in any order."""
+    present = mask & length.since(clock).reaches
+    clock = jax.tree.map(partial(jnp.where, present), clock, length)
+    high, low, _ = jax.lax.stop_gradient(clock)
+    rows = jnp.arange(len(types), dtype=jnp.int32)
+    rows = jax.lax.cond(
+        clock.since(clock.previous()).reaches.all(),
+        lambda: rows,
+        lambda: jax.lax.sort((high, low, rows), num_keys=2)[2],
+    )
+    clock, present = clock.at(rows), present[rows]
+    events = Events(
+        clock=clock,
+        until_end=jnp.where(present, length.since(clock).time, 0),
+        types=jnp.where(present, types[rows], 0),
+        mask=present & ~(clock.high < 0),
+        sizes=None if sizes is None else jnp.where(present, sizes[rows], 0),
+        marks=None,
+        mark_mass=jnp.ones((), high.dtype),
+        mark_moment=jnp.ones((n_types, 1), high.dtype),
+        exposure=length.high[None],
+        cells=None,
+        rows=rows,
+        mark_measure=mark_measure,
+    )
+    return with_measure(events)
+
+
+def with_measure(events: Events) -> Events:
+    """The events with W and b computed from their own marks."""
+    mass, moment = measure(events.mark_measure, events.marks, events.types, events.mask, events.n_types, events.dtype)
+    return replace(events, mark_mass=mass, mark_moment=moment)
+
+
+@jax.jit
+def _arrange(marks: Array, rows: Array, present: Array) -> Array:
+    return jnp.where(present[:, None], marks[rows], 0)

@@ -1,0 +1,249 @@
+"""`as_events`: arrays as people hold them, checked and sorted on the host."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import jax
+import numpy as np
+
+from jaxproc._core.checks import require, require_length
+from jaxproc._core.dtypes import float_dtype
+from jaxproc._core.labels import encode, is_missing
+from jaxproc.hawkes._event_log import EventLog, Labels
+from jaxproc.hawkes._events import Events
+from jaxproc.hawkes._marks import MarkMeasure, cosine_marks
+from jaxproc.hawkes._times import SECONDS, as_times, elapsed
+
+MAX_TYPES = 10_000
+
+
+def as_events(
+    times: Any,
+    types: Any = None,
+    marks: Any = None,
+    sizes: Any = None,
+    start: Any = None,
+    end: Any = None,
+    n_types: int | None = None,
+    mark_measure: MarkMeasure = "empirical",
+    *,
+    sequences: Any = None,
+    similarity: Literal["dot", "cosine"] = "dot",
+    time_unit: str | None = None,
+) -> Events:
+    """Check and sort events on the host. Inside `jit`, use `make_events` or `Events.with_marks`.
+
+    Args:
+        times: Numbers or datetimes in any order; or a list with an array of them for each type.
+        types: Integers from 0, or names. One type by default.
+        marks: (events, width), dense or SciPy sparse, with no negative entry.
+        sizes: Each event's effect on others is multiplied by its size.
+        start: The window's start; by default the first event. With `sequences`, it may also be an array
+            indexed by sequence, or a mapping from each sequence's name.
+        end: The window's end, likewise; by default the last event.
+        n_types: How many types there are, if the last ones may have no events.
+        mark_measure: The measure on marks that intensities are densities for.
+        sequences: For independent sequences, the one that each event belongs to.
+        similarity: "cosine" takes signed marks, such as embeddings, through `cosine_marks`.
+        time_unit: The unit that datetimes are measured in, "day" by default. Numbers are taken to be in it.
+    """
+    return read_events(
+        times, types, marks, sizes, start, end, n_types, mark_measure, sequences, similarity, time_unit
+    ).to_events()
+
+
+def from_seq(seq: Any, end: float, n_types: int | None = None, **options: Any) -> Events:
+    """Events from the rows (time, type, mark…) of `vhawkes.py`, on [0, end]. Takes `as_events`' options."""
+    seq = np.asarray(seq)
+    if seq.ndim != 2 or seq.shape[1] < 2:
+        raise ValueError(f"seq must have rows of time, type and marks, but has shape {seq.shape}")
+    marks = seq[:, 2:] if seq.shape[1] > 2 else None
+    return as_events(seq[:, 0], seq[:, 1], marks, start=0.0, end=end, n_types=n_types, **options)
+
+
+def concatenate(sequences: Sequence[Events]) -> Events:
+    """Independent sequences, each with its own window, as one `Events`. Rows are numbered on through them."""
+    return EventLog.join([EventLog.of(events) for events in sequences]).to_events()
+
+
+def read_events(
+    times: Any,
+    types: Any = None,
+    marks: Any = None,
+    sizes: Any = None,
+    start: Any = None,
+    end: Any = None,
+    n_types: int | None = None,
+    mark_measure: MarkMeasure = "empirical",
+    sequences: Any = None,
+    similarity: str = "dot",
+    time_unit: str | None = None,
+) -> EventLog:
+    if any(isinstance(value, jax.core.Tracer) for value in (times, types, marks, sizes, start, end)):
+        raise TypeError("as_events runs on the host; inside jit, grad or vmap use make_events or with_marks")
+    if isinstance(times, list | tuple) and times and np.ndim(times[0]) > 0:
+        times, types, n_types = _from_arrays_by_type(times, types, n_types)
+    times = as_times(times)
+    if times.ndim != 1:
+        raise ValueError(f"times has shape {times.shape}; give one axis, or use from_seq for rows of events")
+    require(np.isfinite(times), times, "time", "is missing or not finite")
+    if time_unit is None and times.dtype.kind in "mM":
+        time_unit = "day"
+    if time_unit is not None and time_unit not in SECONDS:
+        raise ValueError(f"time_unit is {time_unit!r}; it must be one of {', '.join(SECONDS)}")
+
+    dtype = float_dtype(times.dtype)
+    types, type_names, n_types = _read_types(types, n_types, len(times))
+    sequence, sequence_names = _read_sequences(sequences, start, end, len(times))
+    starts = _window_edge(start, "start", times, sequence, sequence_names)
+    ends = _window_edge(end, "end", times, sequence, sequence_names)
+    lengths = elapsed(ends, starts, time_unit)
+    for place in np.flatnonzero(~(lengths > 0))[:1]:
+        which = "" if sequence_names is None else f" of sequence {sequence_names.tolist()[place]!r}"
+        raise ValueError(f"the window{which} from {starts[place]} to {ends[place]} has no length; give start and end")
+    own = 0 if len(starts) == 1 else sequence
+    offsets = elapsed(times, starts[own], time_unit)
+    window = f" from {starts[0]} to {ends[0]}" if len(starts) == 1 else " of its sequence"
+    require((offsets >= 0) & (offsets <= lengths[own]), times, "time", f"is outside the window{window}")
+
+    log = EventLog(
+        times=offsets,
+        sequence=sequence,
+        types=types,
+        sizes=None if sizes is None else _read_sizes(sizes, len(times), dtype),
+        marks=None if marks is None else _read_marks(marks, similarity, len(times), dtype),
+        rows=np.arange(len(times), dtype=np.int32),
+        n_types=n_types,
+        mark_measure=mark_measure,
+        dtype=dtype,
+        labels=Labels(starts, lengths, time_unit, type_names, sequence_names),
+    )
+    if len(starts) > 1:
+        return log.select(np.lexsort((offsets, sequence)))
+    return log if (offsets[1:] >= offsets[:-1]).all() else log.select(np.argsort(offsets, kind="stable"))
+
+
+def _from_arrays_by_type(arrays: Sequence[Any], types: Any, n_types: int | None) -> tuple[Any, Any, int]:
+    if types is not None:
+        raise ValueError("times is a list with an array for each type, so types must be left out")
+    arrays = [as_times(array) for array in arrays]
+    if any(array.ndim != 1 for array in arrays):
+        raise ValueError("times must be one flat array for each type; join several sequences with concatenate")
+    lengths = [len(array) for array in arrays]
+    if len(arrays) > 1 and len(set(lengths)) == 1 and any((array[1:] < array[:-1]).any() for array in arrays):
+        raise ValueError(
+            "times is a list of equally long, unsorted rows. If each is one type's times, sort them; "
+            "if each is an event (time, type, mark…), use from_seq"
+        )
+    times = np.concatenate([array for array in arrays if len(array)] or arrays)
+    return times, np.repeat(np.arange(len(arrays)), lengths), n_types or len(arrays)
+
+
+def _read_types(types: Any, n_types: int | None, n_events: int) -> tuple[np.ndarray, np.ndarray | None, int]:
+    if types is None:
+        return np.zeros(n_events, np.int32), None, n_types or 1
+    types, names = _read_ids(types, "type", n_events)
+    if names is not None and n_types not in (None, len(names)):
+        raise ValueError(f"n_types is {n_types}, but the types have {len(names)} names")
+    if n_types is None:
+        n_types = int(types.max(initial=0)) + 1
+    require(types < n_types, types, "type", f"is not below n_types, {n_types}")
+    if n_types > MAX_TYPES:
+        raise ValueError(
+            f"there are {n_types:,} types, and the limit is {MAX_TYPES:,}. Integer types count from 0: give codes "
+            "as text to make them names. A column of unique ids is no type; a fine category suits marks"
+        )
+    return types.astype(np.int32), names, n_types
+
+
+def _read_ids(values: Any, name: str, n_events: int) -> tuple[np.ndarray, np.ndarray | None]:
+    """Numbers stand for themselves; anything else is a name."""
+    values = np.asarray(values)
+    if values.shape != (n_events,):
+        raise ValueError(f"{name}s has shape {values.shape}, but there are {n_events} times")
+    require(~is_missing(values), values, name, "is missing")
+    if values.dtype.kind not in "iufb":
+        return encode(values)
+    whole = values.dtype.kind != "f" or np.isfinite(values) & (values == np.round(values))
+    require(whole & (values >= 0), values, name, "is neither a whole number from 0 nor a name")
+    return values.astype(np.int64, copy=False), None
+
+
+def _read_sequences(sequences: Any, start: Any, end: Any, n_events: int) -> tuple[np.ndarray, np.ndarray | None]:
+    """Each event's window, and the windows' names. The windows that are given say which sequences exist."""
+    if sequences is None:
+        return np.zeros(n_events, np.int32), None
+    ids, names = _read_ids(sequences, "sequence", n_events)
+    if names is None:
+        ids, names = encode(ids)
+    listed = [_by_sequence(edge) for edge in (start, end)]
+    known = next((list(edge) for edge in listed if edge is not None), names.tolist())
+    places = {name: place for place, name in enumerate(known)}
+    sequence = np.array([places.get(name, -1) for name in names.tolist()], np.int32)[ids]
+    require(sequence >= 0, names[ids], "sequence", "has no window in start or end")
+    return sequence, np.array(known)
+
+
+def _by_sequence(edge: Any) -> dict[Any, Any] | None:
+    if isinstance(edge, Mapping) or hasattr(edge, "items"):
+        return dict(edge.items())
+    return dict(enumerate(edge)) if np.ndim(edge) == 1 else None
+
+
+def _window_edge(edge: Any, name: str, times: np.ndarray, sequence: np.ndarray, names: Any) -> np.ndarray:
+    count = 1 if names is None else len(names)
+    if edge is None:
+        if not len(times) or (count > 1 and np.bincount(sequence, minlength=count).min() == 0):
+            raise ValueError(f"a sequence with no events has no window of its own; give {name}")
+        extreme = np.minimum if name == "start" else np.maximum
+        if count == 1:
+            return extreme.reduce(times, keepdims=True)
+        order = np.argsort(sequence, kind="stable")
+        return extreme.reduceat(times[order], np.searchsorted(sequence[order], np.arange(count)))
+    listed = _by_sequence(edge)
+    if listed is not None:
+        if names is None or set(listed) != set(names.tolist()):
+            raise ValueError(f"{name} must be one time, or one for each of the same sequences")
+        edge = [listed[key] for key in names.tolist()]
+    edges = as_times(edge, like=times if len(times) else None)
+    require(np.isfinite(edges), edges, name, "is missing or not finite")
+    # float32 times are compared with the window as float32 saw it, or the last event could fall outside.
+    return np.broadcast_to(edges.astype(times.dtype) if times.dtype == np.float32 else edges, count)
+
+
+def _read_sizes(sizes: Any, n_events: int, dtype: np.dtype) -> np.ndarray:
+    sizes = np.asarray(sizes, np.float64)
+    if sizes.shape != (n_events,):
+        raise ValueError(f"sizes has shape {sizes.shape}, but there are {n_events} times")
+    require(np.abs(sizes) <= np.finfo(dtype).max, sizes, "size", f"is missing or not finite in {dtype}")
+    require(sizes >= 0, sizes, "size", "is negative")
+    return sizes.astype(dtype)
+
+
+def _read_marks(marks: Any, similarity: str, n_events: int, dtype: np.dtype) -> Any:
+    if similarity not in ("dot", "cosine"):
+        raise ValueError(f"similarity is {similarity!r}; it must be 'dot' or 'cosine'")
+    sparse = hasattr(marks, "tocsr")
+    if sparse:
+        from scipy.sparse import csr_array
+
+        marks = csr_array(marks, dtype=dtype, copy=True)
+        marks.sum_duplicates()
+        values, rows = marks.data, marks.tocoo().row
+    else:
+        try:
+            marks = np.asarray(marks, dtype)
+        except ValueError as error:
+            raise ValueError(f"marks must be numbers ({error}); MarkEncoder encodes other columns") from None
+        marks = values = marks[:, None] if marks.ndim == 1 else marks
+        rows = None
+    require_length(marks, "marks", n_events)
+    if marks.ndim != 2 or not marks.shape[1]:
+        raise ValueError(f"marks must have shape ({n_events}, width), not {marks.shape}")
+    require(np.isfinite(values), values, "mark", "is missing or not finite", rows)
+    if similarity == "cosine":
+        if sparse:
+            raise ValueError("similarity='cosine' is for dense embeddings; sparse marks are used as they are")
+        return np.asarray(cosine_marks(marks))
+    require(values >= 0, values, "mark", "is negative; for signed embeddings use similarity='cosine'", rows)
+    return marks

@@ -1,0 +1,164 @@
+"""The largest entries of P, exactly, with nothing n×n.
+
+Children are taken a tile at a time, and their parents tile by tile going back in time, until no earlier event
+can matter: either because its effect has faded, or because too little probability is left to share out.
+The cost is the number of events times the number within the kernel's memory.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxproc._core.indexing import EXACT
+from jaxproc._core.padding import from_blocks
+from jaxproc.hawkes._events import Events
+from jaxproc.hawkes._likelihood import background, intensities
+from jaxproc.hawkes._marks import Marks, SparseMarks, norms
+from jaxproc.hawkes._pairs import pair_excitation
+from jaxproc.hawkes._params import Params, align
+
+_TILE = 64
+_ENTRIES_AT_ONCE = 512
+_ROUNDING_SLACK = 1e-3
+
+
+class Links(NamedTuple):
+    """Pairs, best first. A kernel numbers events in time order, and fills unused places with −1, −1 and 0."""
+
+    child: Any
+    parent: Any
+    probability: Any
+
+
+@jax.jit
+def background_probabilities(params: Params, events: Events) -> Float[Array, " n"]:
+    """P[i,i]: each event's chance of having been set off by no other, in time order."""
+    rates = jnp.where(events.mask, intensities(params, events), 1)
+    return jnp.where(events.mask, background(*align(params, events)) / rates, 0)
+
+
+@partial(jax.jit, static_argnames="top")
+def top_links(params: Params, events: Events, top: int = 100) -> Links:
+    """The `top` most probable pairs of all."""
+    look_back = _looking_back(*align(params, events))
+
+    def offer(best: Links, block: Links) -> Links:
+        block = Links(*(part.ravel() for part in block))
+        return jax.lax.cond(block.probability.max() > best.probability[-1], _merge, lambda best, _: best, best, block)
+
+    best = jax.lax.fori_loop(
+        0, _count_tiles(events), lambda tile, best: look_back(tile, best, offer), _no_links((top,), params, events)
+    )
+    return _mark_unused(best)
+
+
+@partial(jax.jit, static_argnames="top")
+def top_parents(params: Params, events: Events, top: int = 1) -> Links:
+    """Each event's `top` most probable parents, as (n, top) arrays."""
+    look_back, nothing = _looking_back(*align(params, events)), _no_links((_TILE, top), params, events)
+    best = jax.lax.map(lambda tile: look_back(tile, nothing, _merge), jnp.arange(_count_tiles(events)))
+    return _mark_unused(Links(*(from_blocks(part, len(events)) for part in best)))
+
+
+@jax.jit
+def roots(parents: Int[Array, " n"]) -> Int[Array, " n"]:
+    """Each event's earliest ancestor, given each one's parent or −1. Events with one root form a group."""
+    ancestors = jnp.where(parents < 0, jnp.arange(len(parents), dtype=parents.dtype), parents)
+    return jax.lax.fori_loop(0, len(parents).bit_length(), lambda _, known: known[known], ancestors)
+
+
+def _looking_back(params: Params, events: Events) -> Callable[[Array, Links, Callable[[Links, Links], Links]], Links]:
+    """A function that offers one tile's blocks of P to the best links so far, while any could improve them."""
+    size, rates = len(events), jnp.where(events.mask, intensities(params, events), 1)
+    excited_share = jnp.where(events.mask, 1 - background(params, events) / rates, 0)
+    lengths = norms(events.marks, size)
+    strongest = jnp.where(events.present, lengths * (1 if events.sizes is None else events.sizes), 0).max()
+    peak = params.adjacency.max(2).T * params.decay * (strongest * (1 + _ROUNDING_SLACK))
+
+    def look_back(tile: Array, best: Links, offer: Callable[[Links, Links], Links]) -> Links:
+        children, real = _tile_rows(tile, size)
+        inner_products = _inner_products(events.marks, children)
+        ceiling = peak[events.types[children]] * (lengths[children] / rates[children])[:, None]
+        clock, scored = events.clock.at(children), real & events.mask[children]
+
+        def could_improve(carry: tuple[Array, Links, Array]) -> Array:
+            parent_tile, best, unshared = carry
+            lag = clock.at(jnp.s_[:, None]).since(
+                events.clock.at(jnp.clip(_TILE * parent_tile + _TILE - 1, 0, size - 1))
+            )
+            faded = jnp.where(parent_tile == tile, 1, lag.fade(params.decay))
+            bound = jnp.minimum((ceiling * faded).sum(1), unshared)
+            return (parent_tile >= 0) & (scored & (bound > best.probability[..., -1])).any()
+
+        def visit(carry: tuple[Array, Links, Array]) -> tuple[Array, Links, Array]:
+            parent_tile, best, unshared = carry
+            parents, exist = _tile_rows(parent_tile, size)
+            block = pair_excitation(params, events, children, parents) * inner_products(parents)
+            block = jnp.where(real[:, None] & exist, block / rates[children, None], 0)
+            best = offer(best, Links(*jnp.broadcast_arrays(children[:, None], parents, block)))
+            return parent_tile - 1, best, unshared - block.sum(1)
+
+        unshared = excited_share[children] * (1 + _ROUNDING_SLACK) + 4 * jnp.finfo(rates.dtype).eps
+        return jax.lax.while_loop(could_improve, visit, (tile, best, unshared))[1]
+
+    return look_back
+
+
+def _inner_products(marks: Marks, children: Array) -> Callable[[Array], Array | int]:
+    """A function from a tile of parents to ⟨m[child], m[parent]⟩."""
+    if marks is None:
+        return lambda parents: 1
+    if not isinstance(marks, SparseMarks):
+        return lambda parents: jnp.matmul(marks[children], marks[parents].T, precision=EXACT)
+
+    def fold_entries(tile: Array, add: Callable[..., Array], total: Array) -> Array:
+        first, stop = jnp.searchsorted(marks.rows, jnp.stack([tile[0], tile[-1] + 1]))
+
+        def add_some(count: Array, total: Array) -> Array:
+            index = first + count * _ENTRIES_AT_ONCE + jnp.arange(_ENTRIES_AT_ONCE)
+            inside = jnp.minimum(index, stop - 1)
+            values = jnp.where(index < stop, marks.values[inside], 0)
+            return add(total, marks.rows[inside] - tile[0], marks.columns[inside], values)
+
+        return jax.lax.fori_loop(0, -(-(stop - first) // _ENTRIES_AT_ONCE), add_some, total)
+
+    zeros = partial(jnp.zeros, dtype=marks.values.dtype)
+    dense = fold_entries(
+        children, lambda total, row, column, value: total.at[column, row].add(value), zeros((marks.shape[1], _TILE))
+    )
+    return lambda parents: (
+        fold_entries(
+            parents,
+            lambda total, row, column, value: total.at[row].add(value[:, None] * dense[column]),
+            zeros((_TILE, _TILE)),
+        ).T
+    )
+
+
+def _merge(best: Links, block: Links) -> Links:
+    both = Links(*(jnp.concatenate(parts, -1) for parts in zip(best, block, strict=True)))
+    _, order = jax.lax.top_k(both.probability, best.probability.shape[-1])
+    return Links(*(jnp.take_along_axis(part, order, -1) for part in both))
+
+
+def _count_tiles(events: Events) -> int:
+    return -(-len(events) // _TILE)
+
+
+def _tile_rows(tile: Array, size: int) -> tuple[Array, Array]:
+    rows = (_TILE * tile + jnp.arange(_TILE)).astype(jnp.int32)
+    return jnp.minimum(rows, size - 1), rows < size
+
+
+def _no_links(shape: tuple[int, ...], params: Params, events: Events) -> Links:
+    nobody = jnp.full(shape, -1, jnp.int32)
+    return Links(nobody, nobody, jnp.zeros(shape, align(params, events)[1].dtype))
+
+
+def _mark_unused(links: Links) -> Links:
+    used = links.probability > 0
+    return Links(jnp.where(used, links.child, -1), jnp.where(used, links.parent, -1), links.probability)

@@ -1,0 +1,122 @@
+"""Newton's method with lower bounds, for the concave problems of all types at once."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import cho_factor, cho_solve
+from jaxtyping import Array, Bool, Float
+
+from jaxproc._core.indexing import EXACT
+from jaxproc.hawkes._em import maximise
+from jaxproc.hawkes._problem import Problem, Weights
+
+_MAX_STEPS = 100
+_MAX_ROUNDS = 60
+_STEP_LENGTHS = (1.0, 0.9, 0.6, 0.3, 0.1, 0.01)
+
+# Where a shape's gain is far below the best one's, it need only be known to this part of the difference.
+_ROUGHNESS = 0.02
+
+
+class Solution(NamedTuple):
+    shares: Weights
+    gain: Float[Array, ""]
+    converged: Bool[Array, ""]
+
+
+def solve(problem: Problem, shares: Weights, tolerance: Any, best_gain: Any) -> Solution:
+    """Step until one more step is expected to gain less than `tolerance`."""
+
+    def step(carry: tuple[Solution, Array]) -> tuple[Solution, Array]:
+        (shares, gain, _), steps = carry
+        gradient, direction, promise = newton_direction(problem, shares)
+        length, gained = _line_search(problem, shares, gradient, direction)
+        gain += gained.sum()
+        enough = jnp.maximum(tolerance, _ROUGHNESS * (best_gain - gain))
+        return Solution(problem.admit(shares + length[:, None] * direction), gain, promise < enough), steps + 1
+
+    def unfinished(carry: tuple[Solution, Array]) -> Array:
+        solution, steps = carry
+        return ~solution.converged & jnp.isfinite(solution.gain) & (steps < _MAX_STEPS)
+
+    # Newton's method only doubles a share that is far too small, where one EM step puts its scale right.
+    shares = em_update(problem, problem.admit(shares))
+    start = Solution(shares, problem.gain(shares), jnp.array(False))
+    solution, _ = jax.lax.while_loop(unfinished, step, (start, jnp.array(0)))
+    return solution._replace(gain=problem.gain(solution.shares))
+
+
+def em_update(problem: Problem, shares: Weights) -> Weights:
+    expected = shares * jnp.maximum(problem.gradient(shares) + problem.price + problem.ridge * shares, 0)
+    return problem.admit(maximise(expected, problem.price, problem.ridge))
+
+
+def newton_direction(problem: Problem, shares: Weights) -> tuple[Weights, Weights, Float[Array, ""]]:
+    """The gradient, the best step within the bounds by the quadratic model, and the gain that it promises."""
+    gradient, information = problem.curvature(shares)
+    direction, promise = jax.vmap(_maximise_quadratic)(gradient, information, problem.lower - shares, problem.free)
+    return gradient, direction, promise.sum()
+
+
+def standardise(information: Array) -> tuple[Array, Array]:
+    """A scale for each feature, and the matrix in those scales, just damped enough to have a Cholesky factor."""
+    size, dtype = len(information), information.dtype
+    scale = jax.lax.rsqrt(jnp.maximum(jnp.diag(information), 1e-8))
+    identity = jnp.eye(size, dtype=bool)
+    damping = 4 * size * jnp.finfo(dtype).eps
+    return scale, jnp.where(identity, 1 + damping, scale[:, None] * information * scale)
+
+
+def solve_within(matrix: Array, chosen: Array, right: Array) -> Array:
+    """Solve with the chosen rows and columns alone; the other unknowns are 0."""
+    block = jnp.where(chosen[:, None] & chosen, matrix, jnp.eye(len(matrix), dtype=matrix.dtype))
+    return cho_solve(cho_factor(block, lower=True), jnp.where(chosen, right.T, 0).T)
+
+
+def _maximise_quadratic(gradient: Array, information: Array, lowest: Array, free: Array) -> tuple[Array, Array]:
+    """The step ≥ lowest that maximises gradient·step − step·information·step/2, by projected Newton rounds.
+
+    These rounds touch no event, so settling the bounds here saves passes over the data.
+    """
+    scale, matrix = standardise(information)
+    gradient, lowest = jnp.where(free, gradient * scale, 0), jnp.where(free, lowest / scale, 0)
+
+    def improve(carry: Any) -> Any:
+        step, value, _, rounds = carry
+        slope = gradient - jnp.matmul(matrix, step, precision=EXACT)
+        movable = free & ((step > lowest) | (slope > 0))
+        heading = solve_within(matrix, movable, slope)
+        # Lengths to try: the full one and shorter, and the one that just brings the next feature to its bound.
+        to_bound = jnp.where((heading < 0) & (step > lowest), (lowest - step) / heading, jnp.inf)
+        lengths = jnp.append(0.5 ** jnp.arange(7, dtype=step.dtype), jnp.minimum(to_bound.min(), 1))[:, None]
+        trials = jnp.where(lengths >= to_bound, lowest, jnp.maximum(step + lengths * heading, lowest))
+        moves = trials - step
+        gains = (moves * (slope - jnp.matmul(moves, matrix, precision=EXACT) / 2)).sum(1)
+        best = jnp.argmax(gains)
+        gained = jnp.maximum(gains[best], 0)
+        left = jnp.where(gained > 0, (slope * heading).sum() / 2 - gained, 0)
+        return jnp.where(gained > 0, trials[best], step), value + gained, left, rounds + 1
+
+    def unfinished(carry: Any) -> Array:
+        _, value, left, rounds = carry
+        return (left > 1e-3 * value + 1e-9) & (rounds < _MAX_ROUNDS)
+
+    zero = jnp.zeros((), gradient.dtype)
+    step, value, _, _ = jax.lax.while_loop(unfinished, improve, (0 * gradient, zero, zero + 1, jnp.array(0)))
+    # A step to the bound overshoots it a little, so that rounding cannot leave a share just above it.
+    return jnp.where(step <= lowest, 1 + 1e-6, 1) * step * scale, value
+
+
+def _line_search(problem: Problem, shares: Weights, gradient: Weights, direction: Weights) -> tuple[Array, Array]:
+    """Each type's best step length and its gain, summed from changes so that float32 can resolve it."""
+    change = problem.combine(direction) / problem.rates(shares)
+    bends = [(jnp.log1p(length * change) - length * change).sum(-1) for length in _STEP_LENGTHS]
+    lengths = jnp.array(_STEP_LENGTHS, shares.dtype)
+    gains = (
+        problem.tiling.sum_by_type(jnp.stack(bends, -1))
+        + lengths * (gradient * direction).sum(1, keepdims=True)
+        - lengths**2 * (problem.ridge * direction**2).sum(1, keepdims=True) / 2
+    )
+    gains = jnp.where(gains > 0, gains, 0)
+    return jnp.where(gains.max(1) > 0, lengths[gains.argmax(1)], 0), gains.max(1)

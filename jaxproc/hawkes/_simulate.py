@@ -1,0 +1,137 @@
+"""Simulation and forecasts, under `jit` and `vmap`."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Int
+
+from jaxproc.hawkes._cascade import BACKGROUND, Born, Cascade
+from jaxproc.hawkes._clock import Clock
+from jaxproc.hawkes._events import Events, assemble
+from jaxproc.hawkes._params import Params
+from jaxproc.hawkes._pool import MarkPool
+
+
+class Simulation(NamedTuple):
+    events: Events
+    """Padded to the capacity. They have the pool's sizes, and its marks unless those are sparse."""
+    parents: Int[Array, " capacity"]
+    """Each event's parent, in time order: −1 for a background event, and −2 for a child of the history."""
+    donors: Int[Array, " capacity"]
+    """The row of the pool that each event took its mark and size from."""
+    overflowed: Bool[Array, ""]
+    """True if the events did not all fit. What is returned is then no sample of the process."""
+
+
+class Steps(NamedTuple):
+    """A baseline with a schedule, laid over the simulated window: it is in cells[i] from edges[i] to edges[i+1]."""
+
+    edges: Any
+    cells: Any
+
+
+@partial(jax.jit, static_argnames=("capacity", "block"))
+def simulate(
+    key: Array,
+    params: Params,
+    duration: ArrayLike,
+    capacity: int,
+    *,
+    pool: MarkPool | None = None,
+    steps: Steps | None = None,
+    history: Events | None = None,
+    sequence: ArrayLike = 0,
+    block: int | None = None,
+) -> Simulation:
+    """Draw the process on [0, duration]. An explosive one fills the capacity, and is flagged.
+
+    Args:
+        key: A JAX random key.
+        params: The process.
+        duration: The window's length.
+        capacity: The most events to hold.
+        pool: Marks and sizes to borrow, from `mark_pool`.
+        steps: Where each cell applies, for a baseline that has cells.
+        history: Events to go on from: time 0 is the end of their window.
+        sequence: Which of the history's sequences to go on from.
+        block: Events drawn at once. With the same key and block, any capacity gives the same draw.
+    """
+    cascade = _cascade(params, duration, capacity, pool, steps, block)
+    born, count = cascade.run(key, *_ancestors(history, sequence, cascade))
+    length = Clock(cascade.edges[-1], jnp.zeros_like(cascade.edges[-1]))
+    sizes = None if pool is None or pool.sizes is None else pool.sizes[born.donors]
+    filled, n_types = jnp.arange(capacity) < count, len(cascade.params.baseline)
+    events = assemble(Clock(born.high, born.low), length, born.types, filled, sizes, n_types)
+    if pool is not None and pool.marks is not None:
+        events = events.with_marks(pool.marks[born.donors])
+    if steps is not None:
+        step = jnp.searchsorted(cascade.edges[1:-1], events.times, "right")
+        exposure = jax.ops.segment_sum(jnp.diff(cascade.edges), cascade.cells, cascade.params.baseline.shape[1])
+        events = replace(events, cells=cascade.cells[step], exposure=exposure)
+
+    order, rows = events.rows, jnp.arange(capacity, dtype=jnp.int32)
+    parents = jnp.where(events.mask, born.parents[order], BACKGROUND)
+    parents = jnp.where(parents < 0, parents, rows.at[order].set(rows)[parents])
+    return Simulation(replace(events, rows=rows), parents, born.donors[order], count > capacity)
+
+
+@partial(jax.jit, static_argnames=("capacity", "block"))
+def forecast_counts(
+    key: Array,
+    params: Params,
+    history: Events,
+    edges: ArrayLike,
+    capacity: int,
+    *,
+    pool: MarkPool | None = None,
+    steps: Steps | None = None,
+    sequence: ArrayLike = 0,
+    block: int | None = None,
+) -> tuple[Int[Array, "bins types"], Bool[Array, ""]]:
+    """One possible future's counts between edges, measured from the history's end, and whether it overflowed.
+
+    `vmap` over keys gives the forecast distribution. The other arguments are those of `simulate`.
+    """
+    edges = jnp.asarray(edges)
+    cascade = _cascade(params, edges[-1], capacity, pool, steps, block)
+    born, count = cascade.run(key, *_ancestors(history, sequence, cascade))
+    bins = jnp.searchsorted(edges.astype(born.high.dtype), born.high, "right") - 1
+    counted = (jnp.arange(capacity) < count) & (bins >= 0)
+    counts = jnp.zeros((len(edges) - 1, len(cascade.params.baseline)), jnp.int32)
+    return counts.at[bins, born.types].add(counted.astype(jnp.int32)), count > capacity
+
+
+def default_block(capacity: int) -> int:
+    return min(max(32, capacity // 16), 8192)
+
+
+def _cascade(
+    params: Params, duration: Any, capacity: int, pool: MarkPool | None, steps: Steps | None, block: int | None
+) -> Cascade:
+    baseline = jnp.atleast_1d(jnp.asarray(params.baseline))
+    n_types, n_cells = (*baseline.shape, 1)[:2]
+    dtype = jnp.result_type(float, *jax.tree.leaves(params))
+    if pool is not None and len(pool.acceptance) != n_types:
+        raise ValueError(f"the pool has {len(pool.acceptance)} types, but the baseline has {n_types}")
+    if steps is None and n_cells > 1:
+        raise ValueError("the baseline has cells, so steps must say where each applies")
+    edges, cells = Steps([0, duration], [0]) if steps is None else steps
+    edges = jnp.minimum(jnp.asarray(edges, dtype), jnp.asarray(duration, dtype)).at[-1].set(duration)
+    params = params.expand(n_types, n_cells, dtype)
+    return Cascade(params, edges, jnp.asarray(cells, jnp.int32), pool, capacity, block or default_block(capacity))
+
+
+def _ancestors(history: Events | None, sequence: Any, cascade: Cascade) -> tuple[Born | None, Array | None]:
+    if history is None:
+        return None, None
+    pool = cascade.pool
+    if (history.marks is not None or history.sizes is not None) and (pool is None or len(pool.reach) < len(history)):
+        raise ValueError("the history has marks or sizes, so it needs a pool made from it by mark_pool")
+    cascade.params.expand(history.n_types, cascade.params.baseline.shape[1], history.dtype)
+    times, rows = -history.until_end.astype(cascade.edges.dtype), jnp.arange(len(history), dtype=jnp.int32)
+    own = True if history.clock.sequence is None else history.clock.sequence == sequence
+    return Born(times, 0 * times, history.types, rows, rows), history.present & own
