@@ -1,0 +1,108 @@
+"""A GRU at each node, with shared weights, whose input also holds what the neighbours know.
+
+message[v] = Σᵤ W[v,u]·[x[u], h[u]]
+h′[v]      = GRU(state = h[v], input = [x[v], message[v]])
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import Array, Float
+
+from jaxproc.graphgru._graphs import Graph, as_graph, check_nodes
+
+
+class CellParams(NamedTuple):
+    """Columns are the reset gate, the update gate and the candidate, as in Flax's `GRUCell`."""
+
+    input: Float[Array, "features 3*hidden"]
+    message: Float[Array, "features+hidden 3*hidden"]
+    hidden: Float[Array, "hidden 3*hidden"]
+    bias: Float[Array, " 3*hidden"]
+
+
+def init_cell(key: Array, n_features: int, hidden_size: int, dtype: DTypeLike = jnp.float32) -> CellParams:
+    keys, lecun, gates = jax.random.split(key, 3), jax.nn.initializers.lecun_normal(), 3 * hidden_size
+    return CellParams(
+        input=lecun(keys[0], (n_features, gates), dtype),
+        message=lecun(keys[1], (n_features + hidden_size, gates), dtype),
+        hidden=jax.nn.initializers.orthogonal()(keys[2], (hidden_size, gates), jnp.float32).astype(dtype),
+        bias=jnp.zeros(gates, dtype),
+    )
+
+
+def cell(params: CellParams, hidden: ArrayLike, x: ArrayLike, graph: Any = None) -> Float[Array, "batch nodes hidden"]:
+    """The next state, from hidden (batch, nodes, hidden) and x (batch, nodes, features). See `scan`."""
+    return scan(params, jnp.expand_dims(x, 1), graph, hidden)[1]
+
+
+def scan(
+    params: CellParams,
+    x: ArrayLike,
+    graph: Any = None,
+    hidden: ArrayLike | None = None,
+    *,
+    mask: ArrayLike | None = None,
+    lengths: ArrayLike | None = None,
+) -> tuple[Float[Array, "batch time nodes hidden"], Float[Array, "batch nodes hidden"]]:
+    """Every state, and the last, for x (batch, time, nodes, features).
+
+    Args:
+        params: The cell's weights.
+        x: The readings. NaN is a missing one.
+        graph: None; a dense W[target, source]; a tuple (source, target, weight); or a `Graph`.
+            Dense graphs, edge lists and `Neighbours` may have a leading time axis.
+        hidden: The state to start from, zero by default.
+        mask: False for a missing reading, as (batch, time, nodes) or shaped like x. A missing reading counts
+            as 0, and its node still hears from the neighbours.
+        lengths: The real steps of each padded sequence. After them, its state stays as it is.
+    """
+    x = jnp.asarray(x)
+    if x.ndim != 4 or x.shape[-1] != len(params.input):
+        raise ValueError(f"x must be (batch, time, nodes, {len(params.input)} features), not {x.shape}")
+    check_nodes(graph, x.shape[2])
+    return _scan(params, x, *as_graph(graph, x.shape[2], x.shape[1]), hidden, mask, lengths)
+
+
+@jax.jit
+def _scan(
+    params: CellParams, x: Array, fixed: Graph | None, by_step: Graph | None, hidden: Any, mask: Any, lengths: Any
+) -> tuple[Array, Array]:
+    (batch, steps, nodes, _), dtype = x.shape, jnp.result_type(x, *params)
+    state_shape = batch, nodes, len(params.hidden)
+    hidden = jnp.zeros(state_shape, dtype) if hidden is None else jnp.asarray(hidden, dtype)
+    if hidden.shape != state_shape:
+        raise ValueError(f"hidden has shape {hidden.shape}, but x needs {state_shape}")
+    observed = ~jnp.isnan(x)
+    if mask is not None:
+        mask = jnp.asarray(mask, bool)
+        if mask.shape not in (x.shape, x.shape[:3]):
+            raise ValueError(f"mask has shape {mask.shape}, but x needs {x.shape[:3]} or {x.shape}")
+        observed &= mask if mask.ndim == 4 else mask[..., None]
+    x = jnp.where(observed, x, 0).astype(dtype)
+
+    @jax.checkpoint
+    def step(hidden: Array, inputs: tuple[Array, Array, Graph | None]) -> tuple[Array, Array]:
+        time, x, graph = inputs
+        updated = _update(params, hidden, x, fixed if graph is None else graph)
+        if lengths is not None:
+            updated = jnp.where(time < jnp.reshape(jnp.asarray(lengths), (batch, 1)), updated, hidden)
+        return updated, updated
+
+    inputs = jnp.arange(steps), x.transpose(1, 2, 0, 3), by_step
+    last, states = jax.lax.scan(step, hidden.swapaxes(0, 1), inputs)
+    return states.transpose(2, 0, 1, 3), last.swapaxes(0, 1)
+
+
+def _update(params: CellParams, hidden: Array, x: Array, graph: Graph | None) -> Array:
+    """One step, with nodes first."""
+    given = x @ params.input + params.bias
+    if graph is not None:
+        given += graph.mix(jnp.concatenate([x, hidden], -1)) @ params.message
+    reset_given, update_given, new_given = jnp.split(given, 3, -1)
+    reset_own, update_own, new_own = jnp.split(hidden @ params.hidden, 3, -1)
+    update = jax.nn.sigmoid(update_given + update_own)
+    candidate = jnp.tanh(new_given + jax.nn.sigmoid(reset_given + reset_own) * new_own)
+    return candidate + update * (hidden - candidate)
