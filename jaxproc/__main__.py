@@ -1,0 +1,3 @@
+from jaxproc.cli import main
+
+raise SystemExit(main())
