@@ -19,20 +19,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         import_module(f"jaxproc.cli.{options.module}").run(options)
     except KeyboardInterrupt:
         return 130
-    except (ValueError, OSError, EOFError, MemoryError, ArithmeticError) as error:
-        print(f"jaxproc: {_message(error)}", file=sys.stderr)
-        return 1
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else error)
+    except (ValueError, EOFError, MemoryError, ArithmeticError) as error:
+        return _fail(error)
     return 0
 
 
-def _message(error: Exception) -> str:
-    from jaxproc._core.checks import RowError
-
-    if isinstance(error, RowError):
-        return f"{error.what} in data row {error.row + 1} {error.problem}"
-    if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}"
-    return str(error)
+def _fail(message: object) -> int:
+    print(f"jaxproc: {message}", file=sys.stderr)
+    return 1
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -19,11 +19,11 @@ def run(options: argparse.Namespace) -> None:
     names = [name for value in roles.values() if value for name in ([value] if isinstance(value, str) else value)]
     table = read_table(options.file, list(dict.fromkeys(names)), options.decimal, options.date_order)
     unix = options.time_unit is not None or options.schedule is not None
-    frame = _frame(table, options, unix)
-    start, end = (_window_edge(table, options, edge, unix) for edge in ("start", "end"))
-
     model = HawkesProcess(options.decay, schedule=options.schedule)
-    model.fit(frame, **roles, start=start, end=end, time_unit=options.time_unit)
+    with table.naming_lines():
+        frame = _frame(table, options, unix)
+        start, end = (_window_edge(table, options, edge, unix) for edge in ("start", "end"))
+        model.fit(frame, **roles, start=start, end=end, time_unit=options.time_unit)
     links = [
         {"child_row": int(child) + 1, "parent_row": int(parent) + 1, "probability": float(probability)}
         for child, parent, probability in (zip(*model.links(top=options.links), strict=True) if options.links else [])

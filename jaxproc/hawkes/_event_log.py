@@ -16,6 +16,10 @@ from jaxproc.hawkes._schedule import Calendar, Schedule
 from jaxproc.hawkes._times import as_times, elapsed
 
 
+# What a time can lose, as a part of its window, on the way through a high and a low float32.
+_ROUNDING = 1e-14
+
+
 @dataclass(frozen=True, eq=False)
 class Labels:
     """What the numbers in `Events` stand for."""
@@ -27,6 +31,8 @@ class Labels:
     type_names: np.ndarray | None = None
     sequence_names: np.ndarray | None = None
     schedule: Schedule | None = None
+    n_rows: int | None = None
+    """How many rows the caller gave. The rest were added as padding."""
 
     @property
     def calendar(self) -> Calendar:
@@ -71,6 +77,12 @@ class EventLog:
 
     @classmethod
     def of(cls, events: Events) -> "EventLog":
+        """The rows that the caller gave."""
+        log = cls.of_every_row(events)
+        return log if log.labels.n_rows in (None, len(log)) else log.select(np.s_[: log.labels.n_rows])
+
+    @classmethod
+    def of_every_row(cls, events: Events) -> "EventLog":
         labels = events.labels
         events = jax.device_get(events)
         if labels is None:
@@ -164,7 +176,7 @@ class EventLog:
         result[scored] = np.where(np.diff(types, prepend=-1) == 0, np.diff(reached, prepend=0), reached)
         return result
 
-    def select(self, index: np.ndarray) -> "EventLog":
+    def select(self, index: np.ndarray | slice) -> "EventLog":
         columns = {field: getattr(self, field) for field in ("times", "sequence", "types", "sizes", "marks", "rows")}
         return replace(self, **{field: values[index] for field, values in columns.items() if values is not None})
 
@@ -204,7 +216,7 @@ class EventLog:
             raise ValueError(f"the time {time} is not inside the window, which starts at {labels.starts.min()}")
         # An event at the cut stays on it, whatever rounding its time has been through.
         moved = self.times - first_lengths[self.sequence]
-        moved[np.abs(moved) < 1e-14 * labels.lengths[self.sequence]] = 0
+        moved[np.abs(moved) < _ROUNDING * labels.lengths[self.sequence]] = 0
         early = (moved < 0) | (offsets >= labels.lengths)[self.sequence]
         before = replace(self, times=np.where(early, self.times, np.inf))
         after = replace(self, times=np.where((offsets >= labels.lengths)[self.sequence], np.inf, moved))
@@ -231,7 +243,11 @@ class EventLog:
         labels, dtype = self.labels, self.dtype
         ends = labels.lengths[0] if len(labels.lengths) == 1 else labels.lengths[self.sequence]
         times, calendar = np.minimum(self.times, ends), labels.calendar
-        cells = None if labels.schedule is None else calendar.cells(times, self.sequence, closing=times == ends)
+        cells = (
+            None
+            if labels.schedule is None
+            else calendar.cells(times, self.sequence, closing=times >= ends * (1 - _ROUNDING))
+        )
         sequence = None if len(labels.lengths) == 1 else padded(self.sequence, np.int32, len(labels.lengths) - 1)
         clock = Clock(*split(padded(times, np.float64, labels.lengths[-1]), dtype), sequence)
         marks = self.marks
@@ -250,7 +266,9 @@ class EventLog:
             "cells": None if cells is None else padded(cells, np.int32),
             "rows": padded(self.rows, np.int32, np.arange(len(self), size)),
         }
-        events = Events(**jax.device_put(host), mark_measure=self.mark_measure, labels=labels)
+        events = Events(
+            **jax.device_put(host), mark_measure=self.mark_measure, labels=replace(labels, n_rows=len(self))
+        )
         if marks is None and self.mark_measure == "empirical":
             return events
         return with_measure(events)

@@ -12,7 +12,6 @@ from jaxproc.hawkes._em import maximise
 from jaxproc.hawkes._problem import Problem, Weights
 
 _MAX_STEPS = 100
-_MAX_ROUNDS = 60
 _STEP_LENGTHS = (1.0, 0.9, 0.6, 0.3, 0.1, 0.01)
 
 # Where a shape's gain is far below the best one's, it need only be known to this part of the difference.
@@ -23,6 +22,16 @@ class Solution(NamedTuple):
     shares: Weights
     gain: Float[Array, ""]
     converged: Bool[Array, ""]
+
+
+class _Round(NamedTuple):
+    step: Array
+    slope: Array
+    value: Array
+    left: Array
+    """What may still be gained."""
+    barred: Array
+    number: Any
 
 
 def solve(problem: Problem, shares: Weights, tolerance: Any, best_gain: Any) -> Solution:
@@ -75,37 +84,50 @@ def solve_within(matrix: Array, chosen: Array, right: Array) -> Array:
 
 
 def _maximise_quadratic(gradient: Array, information: Array, lowest: Array, free: Array) -> tuple[Array, Array]:
-    """The step ≥ lowest that maximises gradient·step − step·information·step/2, by projected Newton rounds.
+    """The step ≥ lowest that maximises gradient·step − step·information·step/2, and that maximum.
 
-    These rounds touch no event, so settling the bounds here saves passes over the data.
+    Each round takes a Newton step in the features that may move. The rounds touch no event, so settling the
+    bounds here saves passes over the data.
     """
     scale, matrix = standardise(information)
     gradient, lowest = jnp.where(free, gradient * scale, 0), jnp.where(free, lowest / scale, 0)
 
-    def improve(carry: Any) -> Any:
-        step, value, _, rounds = carry
-        slope = gradient - jnp.matmul(matrix, step, precision=EXACT)
-        movable = free & ((step > lowest) | (slope > 0))
+    def improve(now: _Round) -> _Round:
+        step, slope = now.step, now.slope
+        movable = free & ~now.barred & ((step > lowest) | (slope > 0))
         heading = solve_within(matrix, movable, slope)
         # Lengths to try: the full one and shorter, and the one that just brings the next feature to its bound.
         to_bound = jnp.where((heading < 0) & (step > lowest), (lowest - step) / heading, jnp.inf)
         lengths = jnp.append(0.5 ** jnp.arange(7, dtype=step.dtype), jnp.minimum(to_bound.min(), 1))[:, None]
         trials = jnp.where(lengths >= to_bound, lowest, jnp.maximum(step + lengths * heading, lowest))
         moves = trials - step
-        gains = (moves * (slope - jnp.matmul(moves, matrix, precision=EXACT) / 2)).sum(1)
-        best = jnp.argmax(gains)
-        gained = jnp.maximum(gains[best], 0)
-        left = jnp.where(gained > 0, (slope * heading).sum() / 2 - gained, 0)
-        return jnp.where(gained > 0, trials[best], step), value + gained, left, rounds + 1
+        bends = jnp.matmul(moves, matrix, precision=EXACT)
+        gains = (moves * (slope - bends / 2)).sum(1)
+        best = jnp.where(gains.max() > 0, jnp.argmax(gains), -1)
+        step, slope = trials[best], slope - bends[best]
 
-    def unfinished(carry: Any) -> Array:
-        _, value, left, rounds = carry
-        return (left > 1e-3 * value + 1e-9) & (rounds < _MAX_ROUNDS)
+        # A feature on its bound that the step would push through it sits out, until the others have settled.
+        pushed = (heading < 0) & (now.step <= lowest)
+        settled = ~pushed.any() & (to_bound.min() >= 1)
+        alone = jnp.where(free, jnp.maximum(slope, lowest - step), 0)
+        left = jnp.maximum((alone * (slope - alone / 2)).max(), (now.slope * heading).sum() / 2 - gains[best])
+        taken = gains[best] >= 0
+        return _Round(
+            step=jnp.where(taken, step, now.step),
+            slope=jnp.where(taken, slope, now.slope),
+            value=now.value + jnp.where(taken, gains[best], 0),
+            left=left,
+            barred=~settled & (now.barred | pushed),
+            number=now.number + 1,
+        )
+
+    def unfinished(now: _Round) -> Array:
+        return (now.left > 0.01 * now.value + 1e-9) & (now.number < 20 + 4 * len(gradient))
 
     zero = jnp.zeros((), gradient.dtype)
-    step, value, _, _ = jax.lax.while_loop(unfinished, improve, (0 * gradient, zero, zero + 1, jnp.array(0)))
+    end = jax.lax.while_loop(unfinished, improve, _Round(0 * gradient, gradient, zero, zero + 1, free & False, 0))
     # A step to the bound overshoots it a little, so that rounding cannot leave a share just above it.
-    return jnp.where(step <= lowest, 1 + 1e-6, 1) * step * scale, value
+    return jnp.where(end.step <= lowest, 1 + 1e-6, 1) * end.step * scale, end.value + end.left
 
 
 def _line_search(problem: Problem, shares: Weights, gradient: Weights, direction: Weights) -> tuple[Array, Array]:

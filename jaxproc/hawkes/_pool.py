@@ -90,12 +90,12 @@ def mark_pool(events: Events, history: Events | None = None) -> MarkPool:
 
     if events.mark_measure != "empirical":
         raise ValueError(f"simulation needs mark_measure='empirical', not {events.mark_measure!r}")
-    log = EventLog.of(events)
+    log = EventLog.of_every_row(events)
     lends = log.scored
     if not lends.any():
         raise ValueError("there are no events to borrow marks and sizes from")
     if history is not None:
-        log, lends = EventLog.join([EventLog.of(history), log]), np.r_[np.zeros(len(history), bool), lends]
+        log, lends = EventLog.join([EventLog.of_every_row(history), log]), np.r_[np.zeros(len(history), bool), lends]
     ones, dtype, n_types = np.ones((len(log), 1), log.dtype), events.dtype, events.n_types
     marks = csr_array(ones if log.marks is None else log.marks)
     moment = np.asarray(events.mark_moment)

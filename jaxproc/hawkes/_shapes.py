@@ -13,8 +13,8 @@ from jaxproc.hawkes._params import Params
 
 EXPONENT_RANGE = 1.01, 4.0
 
-# The power law's decays, times its scale, fall from e³ in steps of e^0.9.
-_FASTEST, _SPACING, _TERMS = 3.0, 0.9, 24
+# The power law's decays, times its scale, fall from e³ in steps of e^0.75.
+_FASTEST, _SPACING, _TERMS = 3.0, 0.75, 28
 
 
 class PowerLaw(NamedTuple):

@@ -65,14 +65,14 @@ class Covariance(NamedTuple):
             )
         return lower, upper
 
-    def standard_error(self, function: Callable[[Params], Array]) -> Array:
+    def standard_error(self, function: Callable[[Params], Any]) -> Array:
         """The delta method's standard error of a function of the estimates, such as A·β.
 
         Entries that ended on a bound count as fixed there.
         """
 
         def of_changes(shares: Array, position: Array) -> Array:
-            return function(to_estimates(self.weights + self.unit * shares, self.shape, position))
+            return jnp.asarray(function(to_estimates(self.weights + self.unit * shares, self.shape, position)))
 
         by_share, by_position = jax.jacrev(of_changes, (0, 1))(jnp.zeros_like(self.unit), self.position)
         by_position += jnp.einsum("...uf,ufp->...p", by_share, self.sensitivity, precision=EXACT)

@@ -63,12 +63,13 @@ def unix_dates(numbers: np.ndarray) -> np.ndarray:
 
 def _read(cells: np.ndarray, order: str) -> np.ndarray:
     """Dates that start with a four-digit year, or name their month, read the same in any order."""
-    formats = [date + clock for date in _SPELLINGS[order] + _SPELLINGS["named"] for clock in _CLOCKS]
-    return _evaluate(
-        rf"""CASE WHEN regexp_matches(cell, '^\d{{4}}[-./]') THEN try_cast({_DASHED} AS TIMESTAMPTZ)::TIMESTAMP
-                  ELSE try_strptime({_DASHED}, {formats})::TIMESTAMP END""",
-        cells,
-    )
+
+    def spelled(dates: list[str]) -> str:
+        return f"try_strptime({_DASHED}, {[date + clock for date in dates for clock in _CLOCKS]})::TIMESTAMP"
+
+    iso = f"coalesce(try_cast({_DASHED} AS TIMESTAMPTZ)::TIMESTAMP, {spelled(['%Y-%m-%d'])})"
+    other = spelled(_SPELLINGS[order] + _SPELLINGS["named"])
+    return _evaluate(rf"CASE WHEN regexp_matches(cell, '^\d{{4}}[-./]') THEN {iso} ELSE {other} END", cells)
 
 
 def _evaluate(expression: str, cells: np.ndarray) -> np.ndarray:

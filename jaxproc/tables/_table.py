@@ -2,17 +2,16 @@
 
 import csv
 import gzip
-import re
-import tempfile
-from collections.abc import Sequence
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 import charset_normalizer
-import duckdb
 import numpy as np
 
+from jaxproc._core.checks import RowError
 from jaxproc.tables._dates import parse_dates, unix_dates
 from jaxproc.tables._numbers import looks_numeric, parse_numbers
 
@@ -25,11 +24,21 @@ class Table:
     """Named columns of text, with spaces trimmed and empty rows left out."""
 
     columns: dict[str, np.ndarray]
+    lines: list[int]
+    """The line of the file that each row starts on."""
     separator: str
     decimal: str | None = None
     """The decimal mark, "." or ",", where the numbers themselves do not show it."""
     date_order: str | None = None
     """"dmy", "mdy" or "ymd", where the dates themselves do not show it."""
+
+    @contextmanager
+    def naming_lines(self) -> Iterator[None]:
+        """Within this, an error about a row names its line in the file."""
+        try:
+            yield
+        except RowError as error:
+            raise ValueError(f"{error.what} on line {self.lines[error.row]} {error.problem}") from None
 
     def text(self, name: str) -> np.ndarray:
         return self.columns[name]
@@ -58,25 +67,22 @@ def read_table(
     decoded = charset_normalizer.from_bytes(content).best()
     if decoded is None:
         raise ValueError(f"{path} is not a text file; save it as CSV")
-    lines = re.split(r"\r\n|\r|\n", str(decoded).lstrip("\ufeff").rstrip("\x1a"))
-    header_line, separator, header = _find_header(lines, names, path)
+    lines = io.StringIO(str(decoded).lstrip("\ufeff").rstrip("\x1a"), newline=None).readlines()
+    above, separator, header = _find_header(lines, names, path)
     places = [_place(name, header, path) for name in names]
-    cells = _read_cells(lines[header_line + 1 :], separator, len(header), places, path)
-    if not len(cells[0]):
+    rows = dict(_rows(lines, above, separator, len(header), places, path))
+    if not rows:
         raise ValueError(f"{path} has no rows below its header")
-    return Table(dict(zip(names, cells, strict=True)), separator, decimal, date_order)
+    columns = dict(zip(names, np.array(list(rows.values()), object).T, strict=True))
+    return Table(columns, list(rows), separator, decimal, date_order)
 
 
 def _find_header(lines: list[str], names: Sequence[str], path: Path) -> tuple[int, str, list[str]]:
-    """The first line, and its separator, that holds the most of the names. Failing that, the widest."""
+    """The first line, and its separator, that holds the most of the names; failing that, the most words."""
     wanted = set(map(_folded, names))
     readings = [
-        (
-            number,
-            separator,
-            [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))],
-        )
-        for number, line in enumerate(islice(lines, _LINES_BEFORE_HEADER))
+        (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
+        for number, line in enumerate(lines[:_LINES_BEFORE_HEADER], 1)
         if line.strip() and len(line) < csv.field_size_limit()
         for separator in _SEPARATORS
     ]
@@ -89,7 +95,7 @@ def _find_header(lines: list[str], names: Sequence[str], path: Path) -> tuple[in
 
     number, separator, header = max(readings, key=merit)
     # A single column has no separator, and its commas are decimal ones.
-    return number, separator if len(header) > 1 else "\t", header
+    return number, separator if len(header) > 1 else "\t", [cell.strip() for cell in header]
 
 
 def _place(name: str, header: list[str], path: Path) -> int:
@@ -106,28 +112,21 @@ def _folded(name: str) -> str:
     return " ".join(name.split()).casefold()
 
 
-def _read_cells(lines: list[str], separator: str, width: int, places: list[int], path: Path) -> list[np.ndarray]:
-    # One spare column lets rows end in a separator, and catches those that have a cell too many.
-    columns = [f"c{place}" for place in range(width + 1)]
-    trimmed = [f"coalesce(trim({column}, ' \t\u00a0'), '')" for column in columns]
-    query = f"""
-        SELECT {", ".join(f"{trimmed[place]} AS out{number}" for number, place in enumerate([*places, width]))}
-        FROM read_csv($file, auto_detect = false, header = false, delim = $separator, quote = '"', escape = '"',
-                      columns = $columns, null_padding = true, parallel = false)
-        WHERE concat({", ".join(trimmed)}) <> ''
-    """
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:
-        file = Path(folder, "table.csv")
-        file.write_text("\n".join(lines) + "\n", encoding="utf-8", newline="")
-        options = {"file": str(file), "separator": separator, "columns": dict.fromkeys(columns, "VARCHAR")}
-        try:
-            *cells, spare = database.execute(query, options).fetchnumpy().values()
-        except duckdb.InvalidInputException as error:
-            cause = "; ".join(line for line in str(error).split("\n\n")[0].splitlines()[1:3])
-            raise ValueError(f"{path} is not a regular table with {width} columns. {cause}") from None
-    for row in np.flatnonzero(spare != "")[:1]:
-        raise ValueError(
-            f"data row {row + 1} of {path} has more cells than the header's {width}, the next being {spare[row]!r}; "
-            f"a value that holds {separator!r} must be in quotes"
-        )
-    return [np.asarray(column) for column in cells]
+def _rows(
+    lines: list[str], above: int, separator: str, width: int, places: list[int], path: Path
+) -> Iterator[tuple[int, list[str]]]:
+    """Each row's line number and chosen cells. The reader is strict, or a stray quote would swallow rows."""
+    reader = csv.reader(lines[above:], delimiter=separator, skipinitialspace=True, strict=True)
+    line = above + 1
+    try:
+        for cells in reader:
+            if "".join(cells[width:]).strip():
+                raise ValueError(
+                    f"line {line} of {path} has {len(cells)} cells, and the header has {width}; "
+                    f"a value that holds {separator!r} must be in quotes"
+                )
+            if "".join(cells).strip():
+                yield line, [cells[place].strip() if place < len(cells) else "" for place in places]
+            line = above + reader.line_num + 1
+    except csv.Error as error:
+        raise ValueError(f"line {line} of {path} has a quote that is not closed properly ({error})") from None

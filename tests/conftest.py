@@ -1,0 +1,42 @@
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=15,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64():
+        yield
+
+
+@pytest.fixture(params=["float32", "float64"])
+def tolerance(request):
+    """Runs the test in each precision, and gives the relative error that it allows."""
+    with jax.enable_x64(request.param == "float64"):
+        yield {"float32": 2e-5, "float64": 1e-11}[request.param]
+
+
+@pytest.fixture(scope="session")
+def real_events():
+    folder = Path(__file__).parents[2] / "shared" / "data" / "events"
+    if not folder.is_dir():
+        pytest.skip(f"real data is not distributed with the project, and {folder} is absent")
+    return folder

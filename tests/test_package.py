@@ -1,0 +1,67 @@
+"""The layers keep to themselves, and the documented examples run."""
+
+import doctest
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from jaxproc import fm, graphgru, hawkes
+
+ROOT = Path(__file__).parents[1]
+HEAVY = {"flax", "sklearn", "matplotlib", "duckdb", "narwhals", "optax", "jaxproc.reference"}
+
+
+def run(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True, cwd=ROOT).stdout
+
+
+@pytest.mark.parametrize(
+    ("module", "unwanted"),
+    [
+        ("hawkes", HEAVY | {"jaxproc.fm", "jaxproc.graphgru"}),
+        ("fm", HEAVY | {"jaxproc.hawkes", "jaxproc.graphgru"}),
+        ("graphgru", HEAVY | {"jaxproc.hawkes", "jaxproc.fm"}),
+        ("reference", {"jax", "jaxproc._core"}),
+        ("cli", {"jax", "numpy"}),
+    ],
+)
+def test_an_import_brings_only_what_it_needs(module, unwanted):
+    assert not unwanted & set(run(f"import sys, jaxproc.{module}; print(*sys.modules)").split())
+
+
+def test_importing_changes_no_jax_setting():
+    changed = run(
+        "import jax; before = dict(jax.config.values); import jaxproc.hawkes, jaxproc.fm, jaxproc.graphgru\n"
+        "print([name for name, value in before.items() if jax.config.values[name] != value])"
+    )
+    assert changed.strip() == "[]"
+
+
+@pytest.mark.parametrize("family", [hawkes, fm, graphgru])
+def test_exports_exist_and_docstring_examples_hold(family):
+    assert all(hasattr(family, name) for name in family.__all__)
+    failed, attempted = doctest.testmod(family)
+    assert (failed, attempted > 0) == (0, True)
+
+
+def python_blocks(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if python_blocks(page)]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_manuals_examples_run(page):
+    exec(compile("\n".join(python_blocks(page)), page.name, "exec"), {"__name__": "example"})
+
+
+@pytest.mark.parametrize("notebook", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda notebook: notebook.name)
+def test_the_notebooks_run(notebook):
+    cells = json.loads(notebook.read_text(encoding="utf-8"))["cells"]
+    code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    exec(compile(code, notebook.name, "exec"), {"__name__": "example"})
