@@ -49,6 +49,13 @@ def test_untidy_files_read_as_the_clean_one(content, read):
     assert table.text("place").tolist() == ["Köln am Rhein", "Düsseldorf Süd"]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_accents_survive_in_a_file_that_is_mostly_numbers(encoding, read, rng):
+    for names in rng.choice(["Köln", "Veë Tâné-Diçtäbô", "São Paulo", "µg/m³", "£5", "Ærø"], (20, 3)):
+        content = "t,place\n" + "".join(f"{rng.random():.3f},{name}\n" for name in names)
+        assert read(content.encode(encoding), ["place"]).text("place").tolist() == names.tolist()
+
+
 def test_gzip_odd_names_and_quoted_lines(read):
     name = 'it\'s "x"; DROP'
     table = read(gzip.compress(b'a,"it\'s ""x""; DROP"\n1,"two\nlines"\n'), [name], "o'brien [1].csv.gz")
@@ -104,7 +111,7 @@ def test_an_option_settles_what_is_ambiguous(read):
         ("t\n1\n2\nTotal\n", "t 'Total' in row 2 is not a number"),
         ("t\n13/01/2024\n14/01/2024\n01/15/2024\n", "'01/15/2024' in row 2 is not a date"),
         ("t\n2024-02-28\n2024-02-30\n", "'2024-02-30' in row 1 is not a date"),
-        (bytes(range(256)) * 9, "not a text file"),
+        (bytes(range(256)) * 9, "is not text in UTF-8"),
     ],
 )
 def test_bad_files_are_named(content, message, read):

@@ -1,6 +1,7 @@
 """The `jaxproc` command. Each command imports its libraries only when it runs, so that help is instant."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -15,6 +16,8 @@ _HAWKES_EXAMPLES = """examples:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not lose the fit
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         import_module(f"jaxproc.cli.{options.module}").run(options)
     except KeyboardInterrupt:

@@ -15,7 +15,6 @@ from jaxproc.hawkes._marks import MarkMeasure, SparseMarks
 from jaxproc.hawkes._schedule import Calendar, Schedule
 from jaxproc.hawkes._times import as_times, elapsed
 
-
 # What a time can lose, as a part of its window, on the way through a high and a low float32.
 _ROUNDING = 1e-14
 

@@ -8,7 +8,8 @@ import numpy as np
 from jaxproc._core.checks import require
 from jaxproc.tables._numbers import is_blank, is_number
 
-_CLOCKS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %H:%M%z", " %H:%M:%S%z"]
+# No %z: with it, DuckDB reads 30 February as 1 March. Zones are read in ISO dates only.
+_CLOCKS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
 
 # After the separators of the date have all become dashes. Two-digit years come first, since %Y takes them too.
 _SPELLINGS = {

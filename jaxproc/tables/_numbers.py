@@ -8,7 +8,7 @@ from jaxproc._core.checks import require
 
 MISSING = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "none", "-"])
 
-_SPACES = " \u00a0\u202f'’"
+_SPACES = " \u202f'’"
 
 
 def _spelling(decimal: str, grouping: str) -> re.Pattern[str]:

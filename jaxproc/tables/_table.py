@@ -15,6 +15,7 @@ from jaxproc._core.checks import RowError
 from jaxproc.tables._dates import parse_dates, unix_dates
 from jaxproc.tables._numbers import looks_numeric, parse_numbers
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SEPARATORS = ",;\t|"
 _LINES_BEFORE_HEADER = 50
 
@@ -64,10 +65,11 @@ def read_table(
     """The named columns of a CSV or TSV file, which may be gzipped. Names match in any letter case."""
     path = Path(path)
     content = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
-    decoded = charset_normalizer.from_bytes(content).best()
+    # Left to choose from every encoding, it takes many short UTF-8 and Windows files for something else.
+    decoded = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1.0).best()
     if decoded is None:
-        raise ValueError(f"{path} is not a text file; save it as CSV")
-    lines = io.StringIO(str(decoded).lstrip("\ufeff").rstrip("\x1a"), newline=None).readlines()
+        raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252; save it as CSV in UTF-8")
+    lines = io.StringIO(str(decoded).strip("\ufeff\x1a").replace("\u00a0", " "), newline=None).readlines()
     above, separator, header = _find_header(lines, names, path)
     places = [_place(name, header, path) for name in names]
     rows = dict(_rows(lines, above, separator, len(header), places, path))
