@@ -14,6 +14,7 @@ from jaxproc import hawkes
 from jaxproc.reference import hawkes as reference
 
 _LARGEST_DENSE = 5000
+_LARGEST_PEER_SEARCH = 100_000  # past this, hawkes-rs takes minutes to learn the decay
 
 
 @dataclass
@@ -32,6 +33,18 @@ class Workload:
     @cached_property
     def exact(self) -> reference.Events:
         return reference.as_events(**self.rows)
+
+    def features(self) -> np.ndarray:
+        """1 beside R[i], by the reference."""
+        return np.insert(reference.excitation_by_recursion(self.params.decay, self.exact), 0, 1, axis=1)
+
+    def require_true_links(self, links: Any) -> None:
+        baseline, adjacency, decay = self.params
+        times, types, marks = self.exact.times, self.exact.types, self.exact.marks
+        child, parent, probability = (np.asarray(part)[np.asarray(links.parent) >= 0] for part in links)
+        rates = (np.c_[baseline, adjacency][types] * self.features()).sum(1)
+        pull = adjacency[types[child], types[parent]] * decay * np.exp(-decay * (times[child] - times[parent]))
+        require_close(probability, pull * (marks[child] * marks[parent]).sum(1) / rates[child])
 
 
 @lru_cache(3)
@@ -101,32 +114,70 @@ def _fit(decay: float | None, size: int) -> Job:
     def no_worse(model: Any, theirs: float) -> None:
         assert model.log_likelihood_ > theirs - 0.05, f"ℓ is {model.log_likelihood_}, against {theirs}"
 
-    rivals = peers.fit(decay, work.exact)
+    rivals = peers.fit(decay, work.exact) if decay or size <= _LARGEST_PEER_SEARCH else {}
     return Job(partial(hawkes.fit, decay=decay), (work.events,), rivals, no_worse, check, through)
 
 
 def _links(size: int) -> Job:
     work = workload(size, width=64)
-    (baseline, adjacency, decay), exact = work.params, work.exact
-
-    def check(links: Any) -> None:
-        child, parent, probability = jax.device_get(links)
-        rates = baseline[exact.types] + (adjacency[exact.types] * reference.excitation_by_recursion(decay, exact)).sum(
-            1
-        )
-        lags, likeness = exact.times[child] - exact.times[parent], (exact.marks[child] * exact.marks[parent]).sum(1)
-        pull = adjacency[exact.types[child], exact.types[parent]] * decay * np.exp(-decay * lags) * likeness
-        require_close(probability, pull / rates[child])
 
     def numpy() -> np.ndarray:
-        shares = np.tril(reference.responsibilities(work.params, exact), -1)
+        shares = np.tril(reference.responsibilities(work.params, work.exact), -1)
         return np.sort(np.partition(shares, -1000, None)[-1000:])[::-1]
 
     def agree(links: Any, theirs: np.ndarray) -> None:
         require_close(links.probability, theirs)
 
     rivals: dict[str, Any] = {"NumPy n×n": numpy} if size <= _LARGEST_DENSE else {}
-    return Job(partial(hawkes.top_links, top=1000), (work.params, work.events), rivals, agree, check)
+    return Job(partial(hawkes.top_links, top=1000), (work.params, work.events), rivals, agree, work.require_true_links)
+
+
+def _parents(size: int) -> Job:
+    work = workload(size, width=64)
+    return Job(hawkes.top_parents, (work.params, work.events), check=work.require_true_links)
+
+
+def _covariance(size: int) -> Job:
+    """The standard errors of μ, with the decay given."""
+    work = workload(size)
+    state = hawkes.fit(work.events, work.params.decay)
+    weights, types = np.asarray(state.weights, float), work.exact.types
+
+    def numpy() -> np.ndarray:
+        features = work.features()
+        ratios = features / (weights[types] * features).sum(1, keepdims=True)
+        by_type = [ratios[types == kind][:, own > 0] for kind, own in enumerate(weights)]
+        return np.sqrt([np.linalg.inv(own.T @ own)[0, 0] for own in by_type])
+
+    def errors(*both: Any) -> jax.Array:
+        return hawkes.covariance(*both).standard_errors().baseline
+
+    return Job(errors, (state, work.events), {"NumPy": numpy}, partial(require_close, tolerance=1e-3))
+
+
+def _residuals(size: int) -> Job:
+    work = workload(size)
+
+    def check(gaps: Any) -> None:
+        """The reference is quadratic, so only the first thousand are compared."""
+        first = reference.as_events(**work.rows | {name: work.rows[name][:1000] for name in ("times", "types")})
+        require_close(gaps[:1000], reference.residuals(work.params, first))
+        np.testing.assert_allclose(gaps.mean(), 1, atol=5 / np.sqrt(size))
+
+    return Job(hawkes.residuals, (work.params, work.events), check=check)
+
+
+def _intensity(size: int) -> Job:
+    work = workload(size)
+    grid = np.linspace(0, work.end, 20).round()
+    numpy = partial(reference.intensity_at, work.params, work.exact, grid)
+    return Job(hawkes.intensity_at, (work.params, work.events, grid), {"NumPy": numpy})
+
+
+def _stability(size: int) -> Job:
+    work = workload(size, width=64)
+    numpy = partial(reference.spectral_radius, work.params, work.exact)
+    return Job(hawkes.spectral_radius, (work.params, work.events), {"NumPy": numpy})
 
 
 def _simulation(size: int) -> Job:
@@ -160,5 +211,10 @@ CASES = [
     Case("fit, decay given", "events", _TO_A_MILLION, (10_000,), partial(_fit, 1.5)),
     Case("fit, decay learned", "events", _TO_A_MILLION, (), partial(_fit, None)),
     Case("top_links, 64 marks", "events", _TO_HALF_A_MILLION, (2_000,), _links),
+    Case("top_parents, 64 marks", "events", _TO_HALF_A_MILLION, (), _parents),
+    Case("covariance", "events", _TO_A_MILLION, (), _covariance),
+    Case("residuals", "events", _TO_A_MILLION, (), _residuals),
+    Case("intensity_at, 20 times", "events", _TO_A_MILLION, (), _intensity),
+    Case("spectral_radius, 64 marks", "events", _TO_HALF_A_MILLION, (), _stability),
     Case("simulate", "events", _TO_A_MILLION, (10_000,), _simulation),
 ]
