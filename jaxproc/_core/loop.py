@@ -25,13 +25,18 @@ def iterate(step: Step[State], state: State, data: Any, until: Any) -> State:
     return jax.lax.while_loop(unfinished, lambda state: step(state, data)[0], state)
 
 
-def iterate_with_progress(step: Step[Any], state: Any, data: Any, label: str, progress: bool) -> Any:
-    """`iterate` to the end in short compiled runs, so that the bar moves and Ctrl-C is heard."""
+def progress_bar(label: str, shown: bool, initial: int = 0, total: int | None = None) -> Any:
+    """A bar on standard error that appears only after two seconds."""
     from tqdm import tqdm
 
+    return tqdm(desc=label, initial=initial, total=total, unit=" steps", delay=2, leave=False, disable=not shown)
+
+
+def iterate_with_progress(step: Step[Any], state: Any, data: Any, label: str, progress: bool) -> Any:
+    """`iterate` to the end in short compiled runs, so that the bar moves and Ctrl-C is heard."""
     run_length = 1
-    iterate(step, state, data, 0)  # compile before the clock starts
-    with tqdm(desc=label, unit=" steps", delay=2, leave=False, disable=not progress) as bar:
+    state = iterate(step, state, data, 1)  # compile before the clock starts
+    with progress_bar(label, progress, initial=1) as bar:
         while int(state.status) == Status.RUNNING:
             before, started = int(state.steps), time.perf_counter()
             state = iterate(step, state, data, before + run_length)

@@ -70,7 +70,7 @@ def scan(
 def _scan(
     params: CellParams, x: Array, fixed: Graph | None, by_step: Graph | None, hidden: Any, mask: Any, lengths: Any
 ) -> tuple[Array, Array]:
-    (batch, steps, nodes, _), dtype = x.shape, jnp.result_type(x, *params)
+    (batch, _, nodes, _), dtype = x.shape, jnp.result_type(x, *params)
     state_shape = batch, nodes, len(params.hidden)
     hidden = jnp.zeros(state_shape, dtype) if hidden is None else jnp.asarray(hidden, dtype)
     if hidden.shape != state_shape:
@@ -82,18 +82,40 @@ def _scan(
             raise ValueError(f"mask has shape {mask.shape}, but x needs {x.shape[:3]} or {x.shape}")
         observed &= mask if mask.ndim == 4 else mask[..., None]
     x = jnp.where(observed, x, 0).astype(dtype)
+    lengths = None if lengths is None else jnp.reshape(jnp.asarray(lengths), (batch, 1))
+    states, last = _states((params, fixed, lengths), hidden.swapaxes(0, 1), (x.transpose(1, 2, 0, 3), by_step))
+    return states, last.swapaxes(0, 1)
 
-    @jax.checkpoint
-    def step(hidden: Array, inputs: tuple[Array, Array, Graph | None]) -> tuple[Array, Array]:
-        time, x, graph = inputs
-        updated = _update(params, hidden, x, fixed if graph is None else graph)
-        if lengths is not None:
-            updated = jnp.where(time < jnp.reshape(jnp.asarray(lengths), (batch, 1)), updated, hidden)
-        return updated, updated
 
-    inputs = jnp.arange(steps), x.transpose(1, 2, 0, 3), by_step
-    last, states = jax.lax.scan(step, hidden.swapaxes(0, 1), inputs)
-    return states.transpose(2, 0, 1, 3), last.swapaxes(0, 1)
+@jax.custom_jvp
+def _states(constants: Any, hidden: Array, inputs: Any) -> tuple[Array, Array]:
+    """Each state is written straight to its place, since transposing them afterwards would double the memory."""
+    (nodes, batch, width), steps = hidden.shape, len(inputs[0])
+
+    def write(carry: tuple[Array, Array], now: Any) -> tuple[Any, None]:
+        hidden = _step(constants, carry[1], *now)
+        return (jax.lax.dynamic_update_index_in_dim(carry[0], hidden.swapaxes(0, 1), now[0], 1), hidden), None
+
+    start = jnp.zeros((batch, steps, nodes, width), hidden.dtype), hidden
+    return jax.lax.scan(write, start, (jnp.arange(steps), *inputs))[0] if steps else start
+
+
+@_states.defjvp
+def _states_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> Any:
+    """Derivatives stack the states instead: reverse mode would copy the whole output at every write."""
+
+    def stacked(constants: Any, hidden: Array, inputs: Any) -> tuple[Array, Array]:
+        step = jax.checkpoint(lambda hidden, now: (_step(constants, hidden, *now),) * 2)
+        last, states = jax.lax.scan(step, hidden, (jnp.arange(len(inputs[0])), *inputs))
+        return states.transpose(2, 0, 1, 3), last
+
+    return jax.jvp(stacked, primals, tangents)
+
+
+def _step(constants: Any, hidden: Array, time: Array, x: Array, graph: Graph | None) -> Array:
+    params, fixed, lengths = constants
+    updated = _update(params, hidden, x, fixed if graph is None else graph)
+    return updated if lengths is None else jnp.where(time < lengths, updated, hidden)
 
 
 def _update(params: CellParams, hidden: Array, x: Array, graph: Graph | None) -> Array:

@@ -37,17 +37,19 @@ def em_step(params: Params, events: Events) -> tuple[Params, EMInfo]:
     shapes = Params(*(jnp.asarray(part).shape for part in params))
     (baseline, adjacency, decays), events = aligned = align(params, events)
 
-    def share_out(sums: Array, columns: Any, real: Array) -> tuple[None, tuple[Array, Array, Array]]:
+    def share_out(totals: Any, sums: Array, columns: Any, real: Array) -> tuple[Any, None]:
         types, entries, mask = columns
         from_background = take(baseline.ravel(), entries)
         rates = from_background + (take(adjacency.swapaxes(0, 1), types) * sums).sum((1, 2))
         rates = jnp.where(mask & real, rates, 1)
         per_rate = (mask & real) / rates
         immigrants = sum_by(from_background * per_rate, entries, baseline.size)
-        return None, (jnp.log(rates).sum(), immigrants, sum_by(sums * per_rate[:, None, None], types, events.n_types))
+        pulls = sum_by(sums * per_rate[:, None, None], types, events.n_types)
+        return jax.tree.map(jnp.add, totals, (jnp.log(rates).sum(), immigrants, pulls)), None
 
     columns = events.types, baseline_entries(events), events.mask
-    _, (log_rates, immigrants, pulls) = sweep(decays, events, share_out, columns)
+    zeros = jax.tree.map(jnp.zeros_like, (decays[0], baseline.ravel(), adjacency.swapaxes(0, 1)))
+    (log_rates, immigrants, pulls), _ = sweep(decays, events, share_out, zeros, columns)
     immigrants, exposure = immigrants.reshape(baseline.shape), baseline_mass(events)
     if shapes.baseline != baseline.shape:  # one rate for all cells
         immigrants, exposure = immigrants.sum(1), exposure.sum()

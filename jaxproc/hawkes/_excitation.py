@@ -24,38 +24,29 @@ from jaxproc.hawkes._recurrence import Memory, Past, faded_sums, inherit
 # That allows a state of this many bytes over the unrolled steps.
 _NATIVE_LOOP_BYTES = 96
 
-Visit = Callable[[Float[Array, "rows components types"], Any, Array], tuple[Any, Any]]
+Visit = Callable[[Any, Float[Array, "rows components types"], Any, Array], tuple[Any, Any]]
 
 
-def sweep(decays: Float[Array, " components"], events: Events, visit: Visit, columns: Any = None) -> Any:
-    """Pass R to `visit(R, columns, real)` slab by slab, with the same rows of `columns`.
-
-    `visit` returns results for each row, which are joined, and totals, which are summed over the slabs.
-    Rows where `real` is False are filling.
-    """
+def sweep(decays: Float[Array, " components"], events: Events, visit: Visit, carry: Any, columns: Any) -> Any:
+    """Thread `visit(carry, R, columns, real)` through slabs of R and of `columns`, as `scan_slabs` does."""
     marks, n_types = events.marks, events.n_types
     if isinstance(marks, SparseMarks):
         sums = jax.lax.map(lambda decay: decay * _through_sparse_marks(decay, events, marks), decays)
-        return visit(sums.swapaxes(0, 1), columns, jnp.ones(len(events), bool))
+        return visit(carry, sums.swapaxes(0, 1), columns, jnp.ones(len(events), bool))
 
-    def run(pasts: Past, slab: Any, real: Array) -> tuple[Past, Any]:
+    def run(carries: tuple[Past, Any], slab: Any, real: Array) -> tuple[Any, Any]:
         clock, types, sizes, marks, columns = slab
         sources = types + 1, sizes
         form = _without_marks if marks is None else partial(_through_dense_marks, marks=marks)
-        pasts, sums = jax.vmap(lambda decay, past: form(decay, past, clock, sources))(decays, pasts)
-        return pasts, visit((decays[:, None, None] * sums).swapaxes(0, 1), columns, real)
-
-    def run_and_sum(carry: Any, slab: Any, real: Array) -> tuple[Any, Any]:
-        pasts, (results, totals) = run(carry[0], slab, real)
-        return (pasts, jax.tree.map(jnp.add, carry[1], totals)), results
+        pasts, sums = jax.vmap(lambda decay, past: form(decay, past, clock, sources))(decays, carries[0])
+        carry, results = visit(carries[1], (decays[:, None, None] * sums).swapaxes(0, 1), columns, real)
+        return (pasts, carry), results
 
     shape = (n_types,) if marks is None else (n_types, marks.shape[1])
     pasts = jax.vmap(lambda _: Past.empty(events.clock, shape))(decays)
     rows = events.clock, events.types, events.sizes, marks, columns
-    everything = jax.ShapeDtypeStruct((len(events), len(decays), n_types), events.dtype)
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, everything, columns, events.mask)[1])
-    (_, totals), results = scan_slabs(run_and_sum, (pasts, zeros), rows, len(decays) * sum(shape))
-    return results, totals
+    (_, carry), results = scan_slabs(run, (pasts, carry), rows, len(decays) * sum(shape))
+    return carry, results
 
 
 def excitation(decay: Float[Array, ""], adjacency: Float[Array, "types types"], events: Events) -> Array:
@@ -68,10 +59,10 @@ def excitation(decay: Float[Array, ""], adjacency: Float[Array, "types types"], 
 def excitation_through_sums(decay: Float[Array, ""], adjacency: Array, events: Events) -> Array:
     """`excitation` by way of R, which keeps float32's full accuracy however long the memory is."""
 
-    def weigh(sums: Array, types: Array, real: Array) -> tuple[Array, None]:
-        return (look_up(adjacency, types) * sums[:, 0]).sum(-1), None
+    def weigh(_: None, sums: Array, types: Array, real: Array) -> tuple[None, Array]:
+        return None, (look_up(adjacency, types) * sums[:, 0]).sum(-1)
 
-    return sweep(decay[None], events, weigh, events.types)[0]
+    return sweep(decay[None], events, weigh, None, events.types)[1]
 
 
 def _one_hot(sources: tuple[Array, Array | None], memory: Memory) -> Array:

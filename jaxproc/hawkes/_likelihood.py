@@ -6,6 +6,7 @@ c[u,v] = Σ{j: sⱼ=v} (1 − exp(−β(end−tⱼ)))·⟨b[u],mⱼ⟩·size[j]
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +14,10 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxproc._core.indexing import EXACT, look_up
+from jaxproc._core.slabs import scan_slabs
 from jaxproc.hawkes._events import Events
 from jaxproc.hawkes._excitation import excitation, excitation_through_sums
-from jaxproc.hawkes._marks import sum_by_type
+from jaxproc.hawkes._marks import SparseMarks, sum_by_type
 from jaxproc.hawkes._params import Params, align
 
 
@@ -77,10 +79,18 @@ def baseline_mass(events: Events) -> Float[Array, " cells"]:
 
 def offspring_mass(decay: Float[Array, ""], events: Events) -> Float[Array, "types types"]:
     """c: what one unit of adjacency adds to the compensator."""
-    until_start = jnp.where(events.times < 0, -events.times, 0)  # history only
-    inside = -jnp.expm1(-decay * (events.until_end - until_start)) * jnp.exp(-decay * until_start)
-    weights = inside if events.sizes is None else inside * events.sizes
-    parents = sum_by_type(events.marks, weights, events.types, events.n_types)
+
+    def add(total: Array, slab: Any, real: Any) -> tuple[Array, None]:
+        times, until_end, types, sizes, marks = slab
+        until_start = jnp.where(times < 0, -times, 0)  # history only
+        inside = -jnp.expm1(-decay * (until_end - until_start)) * jnp.exp(-decay * until_start)
+        weights = real * (inside if sizes is None else inside * sizes)
+        return total + sum_by_type(marks, weights, types, events.n_types), None
+
+    rows = events.times, events.until_end, events.types, events.sizes, events.marks
+    zero = jnp.zeros_like(events.mark_moment)
+    sparse = isinstance(events.marks, SparseMarks)
+    parents, _ = add(zero, rows, True) if sparse else scan_slabs(add, zero, rows, 4 + zero.shape[1])
     return jnp.matmul(events.mark_moment, parents.T, precision=EXACT)
 
 

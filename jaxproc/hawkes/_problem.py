@@ -41,8 +41,9 @@ class Constraints(NamedTuple):
 class Tiling(NamedTuple):
     """The scored events in tiles of one type each, and the tiles in groups that fit the cache."""
 
-    rows: Int[Array, "groups tiles length"]
-    """−1 marks an empty place."""
+    places: Int[Array, " n"]
+    """Each event's place in the flattened tiles, or past them all if it is not scored."""
+    filled: Bool[Array, "groups tiles length"]
     types: Int[Array, "groups tiles"]
     counts: Float[Array, " types"]
 
@@ -59,9 +60,10 @@ class Tiling(NamedTuple):
         tiles = -(-counts // length)
         first_tile = jnp.append(jnp.cumsum(tiles) - tiles, n_tiles)
         places = take(first_tile, kinds) * length + rank_by(kinds, n_types + 1)
-        rows = jnp.full(n_tiles * length, -1, jnp.int32).at[places].set(jnp.arange(size, dtype=jnp.int32), mode="drop")
-        rows = rows.reshape(-1, per_group, length)
-        return cls(rows, take(events.types, jnp.maximum(rows[..., 0], 0)), counts.astype(events.dtype))
+        starts = length * jnp.arange(n_tiles).reshape(-1, per_group)
+        types = jnp.searchsorted(length * first_tile[1:-1], starts, "right").astype(jnp.int32)
+        filled = starts[..., None] + jnp.arange(length) < take(length * first_tile[:-1] + counts, types)[..., None]
+        return cls(places, filled, types, counts.astype(events.dtype))
 
     def sum_by_type(self, values: Array) -> Array:
         """Totals of (groups, tiles, ...) values."""
@@ -97,7 +99,7 @@ class Problem(NamedTuple):
 
     def rates(self, shares: Weights) -> Float[Array, "groups tiles length"]:
         """Each event's intensity over its type's mean rate, and 1 in the empty places."""
-        return jnp.where(self.tiling.rows < 0, 1, self.combine(shares))
+        return jnp.where(self.tiling.filled, self.combine(shares), 1)
 
     def gain(self, shares: Weights) -> Float[Array, ""]:
         """The objective, less a Poisson fit's ℓ. That keeps it small enough for float32."""
@@ -122,14 +124,14 @@ class Problem(NamedTuple):
     def _totals(self, shares: Weights, statistic: Callable[[Array, Array], Any]) -> Any:
         """Each type's total of a statistic of its tiles of features[i]/rate[i]."""
 
-        def of_group(features: Array, rows: Array, types: Array) -> Any:
-            rates = jnp.where(rows < 0, 1, _combine(features, take(shares, types)))
-            return statistic(features * (1 / rates)[:, None], (rows >= 0).sum(-1).astype(rates.dtype))
+        def of_group(features: Array, filled: Array, types: Array) -> Any:
+            rates = jnp.where(filled, _combine(features, take(shares, types)), 1)
+            return statistic(features * (1 / rates)[:, None], filled.sum(-1).astype(rates.dtype))
 
         def add(totals: Any, group: tuple[Array, Array, Array]) -> tuple[Any, None]:
             return jax.tree.map(lambda total, part: total.at[group[2]].add(part), totals, of_group(*group)), None
 
-        groups = self.features, self.tiling.rows, self.tiling.types
+        groups = self.features, self.tiling.filled, self.tiling.types
         shapes = jax.eval_shape(of_group, *(part[0] for part in groups))
         zeros = jax.tree.map(lambda part: jnp.zeros((len(shares), *part.shape[1:]), part.dtype), shapes)
         return jax.lax.scan(add, zeros, groups)[0]
@@ -168,15 +170,7 @@ def pose(events: Events, tiling: Tiling, shape: Shape, position: Array, constrai
     mass = jnp.where(felt, mass, side_by_side(window, 1))
     unit = counts / mass
 
-    rows = jnp.maximum(tiling.rows, 0)
-    excitation = sweep(decays, events, lambda sums, *_: (mix(sums), None))[0]
-    cells = jnp.zeros_like(rows) if events.cells is None else take(events.cells, rows)
-    scale = take(window / mass, tiling.types)
-
-    def tiles(group: tuple[Array, ...]) -> Array:
-        rows, cells, filled, scale = group
-        features = jnp.concatenate([jax.nn.one_hot(cells, n_cells, dtype=dtype), take(excitation, rows)], -1)
-        return jnp.where(filled[:, None], features.mT * scale[..., None], 0)
+    features = _tiled_features(events, tiling, decays, mix, window / mass)
 
     # A baseline that fits to 0 would score a held-out event as impossible, so each cell keeps one expected
     # event, or a tenth of its type's mean rate if that is less. A cell never observed takes the mean rate.
@@ -184,7 +178,7 @@ def pose(events: Events, tiling: Tiling, shape: Shape, position: Array, constrai
     given = _held(constraints, side_by_side)
     return Problem(
         tiling=tiling,
-        features=jax.lax.map(tiles, (rows, cells, tiling.rows >= 0, scale)),
+        features=features,
         unit=unit,
         price=felt * counts + side_by_side(0, constraints.l1) * unit,
         ridge=2 * side_by_side(0, constraints.l2) * unit * unit,
@@ -193,6 +187,24 @@ def pose(events: Events, tiling: Tiling, shape: Shape, position: Array, constrai
         held=given,
         fixed=jnp.where(jnp.isnan(given), side_by_side(tiling.counts[:, None] / window, 0), given),
     )
+
+
+def _tiled_features(events: Events, tiling: Tiling, decays: Array, mix: Callable[..., Array], scale: Weights) -> Array:
+    """x[i]·scale[sᵢ], tile by tile. This is the fit's one large array, so it is filled and turned in place."""
+    (groups, tiles, length), width = tiling.filled.shape, scale.shape[1]
+
+    def place(features: Array, sums: Array, columns: Any, real: Array) -> tuple[Array, None]:
+        places, cells = columns
+        cells = jax.nn.one_hot(0 * places if cells is None else cells, len(events.exposure), dtype=events.dtype)
+        return features.at[places].set(jnp.hstack([cells, mix(sums)]), mode="drop"), None
+
+    def turn(group: Array, features: Array) -> Array:
+        turned = features[group].reshape(tiles, length, width).mT * take(scale, tiling.types[group])[..., None]
+        return features.at[group].set(turned)
+
+    empty = jnp.zeros((tiling.filled.size, width), events.dtype)
+    features, _ = sweep(decays, events, place, empty, (tiling.places, events.cells))
+    return jax.lax.fori_loop(0, groups, turn, features.reshape(groups, tiles, width, length))
 
 
 def _held(constraints: Constraints, side_by_side: Callable[[Any, Any], Array]) -> Array:

@@ -3,15 +3,19 @@
 λᵤ(t) = W·μ[u] + Σ{j: tⱼ<t} A[u,sⱼ]·β·exp(−β(t−tⱼ))·⟨b[u],mⱼ⟩·size[j]
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from jaxproc._core.indexing import look_up
+from jaxproc._core.slabs import scan_slabs
 from jaxproc.hawkes._events import Events
 from jaxproc.hawkes._likelihood import sum_over_components
-from jaxproc.hawkes._marks import project
+from jaxproc.hawkes._marks import SparseMarks, project
 from jaxproc.hawkes._params import Params, align
 from jaxproc.hawkes._recurrence import Memory, Past, faded_sums
 
@@ -32,7 +36,11 @@ def intensity_at(
     lags = jnp.where(started, (times - high[last]) - low[last], 0)
 
     def component(decay: Array, adjacency: Array) -> Array:
-        pending = _children_to_come(decay, adjacency, events)[last]
+        def pick(found: Array, pending: Array, rows: Array, real: Array) -> tuple[Array, None]:
+            return jnp.where((last >= rows[0])[:, None], pending.at[last - rows[0]].get(mode="clip"), found), None
+
+        nothing = jnp.zeros((len(times), events.n_types), events.dtype)
+        pending, _ = _scan_children_to_come(decay, adjacency, events, pick, nothing, jnp.arange(len(events)))
         return jnp.where(started, decay * jnp.exp(-decay * lags), 0)[:, None] * pending
 
     baseline = params.baseline.T[0 if cells is None else jnp.asarray(cells)]
@@ -55,28 +63,53 @@ def residuals(params: Params, events: Events, background: ArrayLike | None = Non
     until_start = jnp.where(events.times < 0, -events.times, 0)
     stretch = jnp.maximum(jnp.where(has_next, following.time, events.until_end) - until_start, 0)
 
-    def component(decay: Array, adjacency: Array) -> Array:
-        born = -jnp.expm1(-decay * stretch) * jnp.exp(-decay * until_start)
-        return born[:, None] * _children_to_come(decay, adjacency, events)
+    # Each component carries an equal part of a constant baseline.
+    rates = events.mark_mass * params.baseline[:, 0] * (background is None) / len(params.decay)
 
-    # A type's stretches are summed into a bin for each of its events, and one more for after its last.
-    is_own = events.mask[:, None] & (events.types[:, None] == jnp.arange(events.n_types))
-    seen = jnp.cumsum(is_own, 0)
-    first_bins = jnp.cumsum(seen[-1] + 1) - seen[-1] - 1
-    integrals = sum_over_components(component, params)
-    sums = jnp.zeros(len(events) + events.n_types, events.dtype)
-    if background is None:
-        rates = events.mark_mass * params.baseline[:, 0]
-        integrals += stretch[:, None] * rates
-        sums = sums.at[first_bins].add(rates * jnp.maximum(events.times[0], 0))
-    sums = sums.at[first_bins + seen].add(integrals)
-    own = sums[jnp.take_along_axis(first_bins + seen, events.types[:, None], 1)[:, 0] - 1]
+    def component(decay: Array, adjacency: Array) -> Array:
+        def close(unclosed: Array, pending: Array, columns: Any, real: Array) -> tuple[Array, Array]:
+            stretch, until_start, types, mask = columns
+            born = -jnp.expm1(-decay * stretch) * jnp.exp(-decay * until_start)
+            return _sum_between_events(unclosed, born[:, None] * pending + stretch[:, None] * rates, types, mask & real)
+
+        before_first = rates * jnp.maximum(events.times[0], 0)
+        columns = stretch, until_start, events.types, events.mask
+        return _scan_children_to_come(decay, adjacency, events, close, before_first, columns)[1]
+
+    own = sum_over_components(component, params)
     return jnp.where(events.mask, own if background is None else own + background, 0)
 
 
-def _children_to_come(decay: Array, adjacency: Array, events: Events) -> Float[Array, "n types"]:
-    """Just after each event: the direct children of each type that all events so far are still to have."""
-    litters = look_up(adjacency.T, events.types) * project(events.marks, events.mark_moment, len(events))
+def _sum_between_events(unclosed: Array, integrals: Array, types: Array, mask: Array) -> tuple[Array, Array]:
+    """Each type's stretches go into a bin for each of its events, and one more for after its last."""
+    seen = jnp.cumsum(mask[:, None] & (types[:, None] == jnp.arange(len(unclosed))), 0)
+    last_bins = jnp.cumsum(seen[-1] + 1) - 1
+    bins = last_bins - seen[-1] + seen
+    sums = jnp.zeros(sum(integrals.shape), integrals.dtype).at[last_bins - seen[-1]].add(unclosed)
+    sums = sums.at[bins].add(integrals)
+    return sums[last_bins], sums[jnp.take_along_axis(bins, types[:, None], 1)[:, 0] - 1]
+
+
+def _scan_children_to_come(
+    decay: Array, adjacency: Array, events: Events, visit: Callable[..., Any], carry: Any, columns: Any
+) -> tuple[Any, Any]:
+    """Thread `visit(carry, pending, columns, real)` through slabs of events.
+
+    `pending` is, just after each event, the direct children of each type that all so far are still to have.
+    """
+    marks, moment = events.marks, events.mark_moment
+    if isinstance(marks, SparseMarks):  # these cannot be cut into slabs
+        marks = project(marks, moment, len(events))
+
+    def run(carries: tuple[Past, Any], slab: Any, real: Array) -> tuple[Any, Any]:
+        clock, types, sizes, marks, columns = slab
+        reach = marks if isinstance(events.marks, SparseMarks) else project(marks, moment, len(types))
+        litters = sizes[:, None] * look_up(adjacency.T, types) * reach
+        past, sums = faded_sums(decay, carries[0], clock, litters, Memory.of_event)
+        carry, results = visit(carries[1], sums.total, columns, real)
+        return (past, carry), results
+
     sizes = events.present if events.sizes is None else events.present * events.sizes
-    past = Past.empty(events.clock, (events.n_types,))
-    return faded_sums(decay, past, events.clock, sizes[:, None] * litters, Memory.of_event)[1].total
+    rows, start = (events.clock, events.types, sizes, marks, columns), Past.empty(events.clock, (events.n_types,))
+    (_, carry), results = scan_slabs(run, (start, carry), rows, 2 * events.n_types)
+    return carry, results

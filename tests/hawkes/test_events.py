@@ -98,7 +98,7 @@ def test_held_out_events_have_their_own_mark_measure(rng):
 
 
 SECONDS = np.array([0, 43_200, 43_201, 259_200])
-DATES = np.datetime64("2024-03-30T00:00:00") + SECONDS
+DATES = np.datetime64("2024-03-30T00:00:00") + SECONDS.astype("timedelta64[s]")
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,16 @@ def test_a_sum_of_exponentials(rng):
     assert hawkes.log_likelihood(hawkes.em_step(params, events)[0], events) > hawkes.log_likelihood(params, events)
 
 
+@pytest.mark.parametrize("marks", ["none", "dense", "sparse"])
+def test_residuals_and_the_grid_carry_over_slabs(marks, rng, monkeypatch):
+    monkeypatch.setattr("jaxproc._core.slabs.slab_length", lambda size, _: min(size, 16))
+    rows, params = random_rows(rng, 75, width=0 if marks == "none" else 4), random_params(rng)
+    (events, exact), grid = both(rows, sparse=marks == "sparse"), np.linspace(0, 70, 40)
+    assert_close(hawkes.residuals(params, events), reference.residuals(params, exact), 2e-5)
+    assert_close(hawkes.intensity_at(params, events, grid), reference.intensity_at(params, exact, grid), 2e-5)
+    assert_close(hawkes.compensator(params, events), reference.compensator(params, exact), 2e-5)
+
+
 @pytest.mark.parametrize("exponent", [1.01, 1.3, 2.0, 4.0])
 def test_the_power_law_is_omoris(exponent):
     _, weights, decays = map(np.float64, hawkes.PowerLaw(0.3, exponent).as_params(1.0, np.ones((1, 1))))
