@@ -21,12 +21,31 @@ def take(table: Array, ids: Array) -> Array:
     return table.at[ids].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def sum_by(values: Shaped[Array, "n ..."], ids: Int[Array, " n"], size: int) -> Shaped[Array, "size ..."]:
-    """The sum of the values with each id."""
-    length = _block_length(size)
+def total(values: Shaped[Array, " n"]) -> Shaped[Array, ""]:
+    """The sum, by way of a matrix product: on the CPU, `sum` is ten times slower at the end of a long expression."""
+    return jnp.matmul(in_blocks(values, 256), jnp.ones(256, values.dtype), precision=EXACT).sum()
+
+
+def sum_by(
+    values: Shaped[Array, "n ..."], ids: Int[Array, " n"], size: int, length: int | None = None
+) -> Shaped[Array, "size ..."]:
+    """The sum of the values with each id. `length` is that of a block."""
+    length = length or _block_length(size)
     bins = jnp.zeros((-(-len(ids) // length) * size, *values.shape[1:]), values.dtype)
-    bins = bins.at[_bin_numbers(ids, size)].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
+    bins = bins.at[_bin_numbers(ids, size, length)].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
     return bins.reshape(-1, size, *values.shape[1:]).sum(0)
+
+
+def sum_pair_by(first: Array, second: Array, ids: Int[Array, " n"], size: int) -> tuple[Array, Array]:
+    """`sum_by` of two vectors in one pass.
+
+    The CPU adds a pair fastest as a complex number, and in long blocks.
+    """
+    if jax.default_backend() == "cpu":
+        sums = sum_by(jax.lax.complex(first, second), ids, size, max(1 << 18, _block_length(size)))
+        return sums.real, sums.imag
+    sums = sum_by(jnp.stack([first, second], 1), ids, size)
+    return sums[:, 0], sums[:, 1]
 
 
 def look_up(table: Shaped[Array, "size ..."], ids: Int[Array, " n"]) -> Shaped[Array, "n ..."]:
@@ -34,7 +53,7 @@ def look_up(table: Shaped[Array, "size ..."], ids: Int[Array, " n"]) -> Shaped[A
     size = len(table)
     blocks = -(-len(ids) // _block_length(size))
     copies = jnp.broadcast_to(table, (blocks, *table.shape)).reshape(blocks * size, *table.shape[1:])
-    return take(copies, _bin_numbers(ids, size))
+    return take(copies, _bin_numbers(ids, size, _block_length(size)))
 
 
 def rank_by(ids: Int[Array, " n"], size: int) -> Int[Array, " n"]:
@@ -51,5 +70,5 @@ def _block_length(size: int) -> int:
     return 1 << max(8, (16 * size).bit_length())
 
 
-def _bin_numbers(ids: Array, size: int) -> Array:
-    return jnp.arange(len(ids), dtype=ids.dtype) // _block_length(size) * size + ids
+def _bin_numbers(ids: Array, size: int, length: int) -> Array:
+    return ids if len(ids) <= length else jnp.arange(len(ids), dtype=ids.dtype) // length * size + ids

@@ -1,12 +1,17 @@
 """Columns of names, as arrays from NumPy, pandas or Polars."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 
 def is_missing(values: np.ndarray) -> np.ndarray:
     """True for None, NaN, NaT and pandas' NA."""
     if values.dtype.kind == "O":
-        return np.array([value is None or _differs_from_itself(value) for value in values], bool)
+        return np.array(
+            [type(value) is not str and (value is None or _differs_from_itself(value)) for value in values], bool
+        )
     return np.isnan(values) if values.dtype.kind in "fmM" else np.zeros(values.shape, bool)
 
 
@@ -14,6 +19,19 @@ def encode(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each value's place among the sorted distinct values, and those values."""
     names, places = np.unique(np.array(values.tolist()) if values.dtype.kind == "O" else values, return_inverse=True)
     return places, names
+
+
+def find_among(values: np.ndarray, known: Sequence[Any]) -> np.ndarray:
+    """Each value's place among the known ones, or −1. 7, 7.0 and "7" are one name: types drift between files."""
+    present, found = ~is_missing(values), np.full(len(values), -1)
+    codes, names = encode(values[present])
+    places = {as_text(name): place for place, name in enumerate(known)}
+    found[present] = np.array([places.get(as_text(name), -1) for name in names.tolist()], int)[codes]
+    return found
+
+
+def as_text(name: Any) -> str:
+    return str(int(name) if isinstance(name, float) and name.is_integer() else name)
 
 
 def _differs_from_itself(value: object) -> bool:

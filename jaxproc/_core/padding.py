@@ -12,6 +12,12 @@ def bucket_size(size: int) -> int:
     return -(-max(size, 1) // step) * step
 
 
+def close_bucket_size(size: int) -> int:
+    """The size to pad a short axis to, where each place costs a pass over the data: 3 or a quarter more at most."""
+    step = 1 << max(size.bit_length() - 3, 2)
+    return -(-max(size, 1) // step) * step
+
+
 def in_blocks(array: Array, length: int, **padding: Any) -> Array:
     """Split the first axis into (blocks, length). The last block is filled as `jnp.pad` is told to."""
     blocks = -(-len(array) // length)

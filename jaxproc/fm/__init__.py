@@ -10,13 +10,58 @@
 from typing import TYPE_CHECKING
 
 from jaxproc._core.lazy import lazy_exports
+from jaxproc._core.status import Status
+from jaxproc.fm._als import ALSState, als_init, als_step
+from jaxproc.fm._gibbs import GibbsState, Prior, gibbs_init, gibbs_step
 from jaxproc.fm._interaction import interaction, interaction_sparse
+from jaxproc.fm._loss import StepInfo, loss, predict_proba
 from jaxproc.fm._predict import Params, predict
-from jaxproc.fm._rows import Rows, as_rows
+from jaxproc.fm._rows import Rows, as_pairs, as_rows
+from jaxproc.fm._sgd import SGDState, sgd_epoch, sgd_init
 
 if TYPE_CHECKING:
+    from jaxproc.fm._classifier import FMClassifier
+    from jaxproc.fm._encoder import FrameEncoder
     from jaxproc.fm._layer import FM
+    from jaxproc.fm._ranker import FMRanker
+    from jaxproc.fm._regressor import FMRegressor
 else:
-    __getattr__ = lazy_exports(__name__, {"FM": "_layer"})
+    __getattr__ = lazy_exports(
+        __name__,
+        {
+            "FM": "_layer",
+            "FMClassifier": "_classifier",
+            "FMRanker": "_ranker",
+            "FMRegressor": "_regressor",
+            "FrameEncoder": "_encoder",
+        },
+    )
 
-__all__ = ["FM", "Params", "Rows", "as_rows", "interaction", "interaction_sparse", "predict"]
+__all__ = [
+    "FM",
+    "ALSState",
+    "FMClassifier",
+    "FMRanker",
+    "FMRegressor",
+    "FrameEncoder",
+    "GibbsState",
+    "Params",
+    "Prior",
+    "Rows",
+    "SGDState",
+    "Status",
+    "StepInfo",
+    "als_init",
+    "als_step",
+    "as_pairs",
+    "as_rows",
+    "gibbs_init",
+    "gibbs_step",
+    "interaction",
+    "interaction_sparse",
+    "loss",
+    "predict",
+    "predict_proba",
+    "sgd_epoch",
+    "sgd_init",
+]

@@ -36,7 +36,7 @@ def interaction(V: ArrayLike, x: ArrayLike, order: int = 2) -> Float[Array, "...
 
     def of_rows(x: Array) -> Array:
         if order != 2:
-            return _anova(lambda value, factors: value[:, None] * factors, (x.T, V), order)
+            return interaction_gathered(V, x.T, order)
         sums = jnp.matmul(x, V, precision=EXACT)
         return (_sum_over_rank(sums**2) - jnp.matmul(x**2, (V**2).sum(1), precision=EXACT)) / 2
 
@@ -62,6 +62,11 @@ def interaction_sparse(V: ArrayLike, indices: ArrayLike, values: ArrayLike, orde
         (indices, values),
         2 * V.shape[1] + indices.shape[-1],
     )
+
+
+def interaction_gathered(vectors: Array, values: Float[Array, "entries rows"], order: int) -> Float[Array, " rows"]:
+    """`interaction` for each entry's own vector: (entries, rows, rank), or (entries, rank) if the rows share them."""
+    return _anova(lambda value, vector: value[:, None] * vector, (values, vectors), order)
 
 
 def _anova(term: Callable[..., Float[Array, "rows rank"]], entries: Any, order: int) -> Float[Array, " rows"]:

@@ -27,17 +27,27 @@ class Params(NamedTuple):
 
 @jax.jit
 def predict(params: Params, rows: Rows) -> Float[Array, " n"]:
-    """ŷ for each row. An empty row, and so a padding row, predicts w₀."""
+    """ŷ for each row, or (n, 2) for pairs. An empty row, and so a padding row, predicts w₀."""
     w, V = jnp.asarray(params.w), jnp.asarray(params.V)
     if w.shape != (rows.n_features,) or V.ndim not in (2, 3) or V.shape[-2] != rows.n_features:
         raise ValueError(f"w has shape {w.shape} and V {V.shape}, but the rows have {rows.n_features} features")
-    return score(Params(params.w0, w, V), rows.indices, rows.values)
+    scores = [score(Params(params.w0, w, V), shelf.indices, shelf.values) for shelf in rows.shelves]
+    if rows.shelves[0].rows is None:
+        return scores[0]
+    result = jnp.full((len(rows), *scores[0].shape[1:]), params.w0, scores[0].dtype)
+    places = jnp.concatenate(jax.tree.leaves([shelf.rows for shelf in rows.shelves]))
+    return result.at[places].set(jnp.concatenate(scores), mode="drop")
+
+
+def by_order(V: Array) -> list[tuple[int, Array]]:
+    """Each order of interaction, with its vectors."""
+    return list(enumerate(V if V.ndim == 3 else [V], 2))
 
 
 def score(params: Params, indices: Array | None, values: Array) -> Array:
     """ŷ for rows with any leading axes. `indices` is None for dense ones."""
     w0, w, V = params
-    factors = enumerate(V if V.ndim == 3 else [V], 2)
+    factors = by_order(V)
     if indices is None:
         return sum(
             (interaction(matrix, values, order) for order, matrix in factors),

@@ -1,75 +1,185 @@
 """`Rows`, the pytree that the FM kernels take."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxproc._core.checks import require, require_memory
-from jaxproc._core.dtypes import float_dtype
+from jaxproc._core.padding import close_bucket_size
+from jaxproc.fm._batches import Tier, find_fields, find_tiers
+from jaxproc.fm._input import read_groups, read_matrix, read_pairs, read_targets, read_weights
+
+_NO_TARGETS = "these rows have no targets; give y to as_rows. Pairs are for SGD"
+
+
+class Shelf(NamedTuple):
+    """Rows of similar length, padded to one width with value 0. Pairs of rows have an axis of 2 in the middle."""
+
+    indices: Int[Array, "m ... entries"] | None
+    """None for dense rows, whose entries are the features themselves."""
+    values: Float[Array, "m ... entries"]
+    rows: Int[Array, " m"] | None
+    """None if this shelf holds all the rows, in order. Padding has a number past the last row."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Columns:
+    """What the solvers need to know of the columns."""
+
+    counts: Float[Array, " features"]
+    """The total weight of the rows that have each column."""
+    squares: Float[Array, " features"]
+    """Σ weight·x²."""
+    row_load: Float[Array, ""]
+    """The mean over the rows of Σⱼ min(xⱼ², 1): for one-hot fields, their number."""
+    groups: Int[Array, " features"]
+    tiers: tuple[Tier, ...] | None
+    n_groups: int = field(metadata={"static": True})
+
+    @property
+    def scales(self) -> Float[Array, " features"]:
+        """The root mean square of each column's entries, or 1 if that is more."""
+        return (self.squares / (self.counts + (self.counts == 0))).clip(1) ** 0.5
+
+    @property
+    def sweep_order(self) -> np.ndarray:
+        """The columns that are not empty, in the order in which a sweep updates them. Host side."""
+        order = np.concatenate([np.zeros(0, int), *(np.ravel(tier.columns) for tier in self.tiers or ())])
+        return order[order < len(self.counts)]
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Rows:
-    """A design matrix with its targets. Make one with `as_rows`."""
+    """A design matrix with its targets. Make one with `as_rows` or `as_pairs`."""
 
-    indices: Int[Array, "n entries"] | None
-    """None for dense rows, whose entries are the features themselves."""
-    values: Float[Array, "n entries"]
-    y: Float[Array, " n"] | None
+    shelves: tuple[Shelf, ...]
+    y: Array | None
+    weights: Float[Array, " n"]
     mask: Bool[Array, " n"]
     """False for padding."""
+    columns: Columns | None
     n_features: int = field(metadata={"static": True})
+    n_classes: int | None = field(metadata={"static": True})
 
     def __len__(self) -> int:
         return self.mask.shape[-1]
 
+    @property
+    def dtype(self) -> np.dtype:
+        return self.weights.dtype
 
-def as_rows(X: Any, y: Any = None, *, pad_to: int | None = None) -> Rows:
-    """Check a dense or SciPy sparse matrix on the host, and lay it out for the kernels.
+    @property
+    def masked_weights(self) -> Float[Array, " n"]:
+        return self.mask * self.weights
 
-    Sparse rows are padded to the longest, and duplicate entries are summed. `pad_to` adds masked empty rows,
-    so that matrices of similar size share compiled code.
+    @property
+    def paired(self) -> bool:
+        return self.shelves[0].values.ndim == 3
+
+    @property
+    def targets(self) -> Array:
+        if self.y is None:
+            raise ValueError(_NO_TARGETS)
+        return self.y
+
+    def for_training(self) -> Columns:
+        if self.columns is None:
+            raise ValueError(_NO_TARGETS)
+        return self.columns
+
+
+def as_rows(
+    X: Any,
+    y: Any = None,
+    *,
+    n_classes: int | None = None,
+    sample_weight: Any = None,
+    groups: Any = None,
+    pad_to: int | None = None,
+    sweeps: bool = True,
+) -> Rows:
+    """Check a matrix on the host, and lay it out for the kernels.
+
+    Args:
+        X: Dense, or SciPy sparse in any format. Duplicate entries are summed.
+        y: Targets: numbers to regress on, or classes.
+        n_classes: If given, y holds ordered classes counted from 0, and the model is a probit.
+        sample_weight: Multiplies each row's loss.
+        groups: A label for each column; those with one label share a prior in MCMC. By default each one-hot
+            field is a group, and the other columns share one.
+        pad_to: Add masked empty rows up to this many, so that matrices of similar size share compiled code.
+        sweeps: False saves the layout that only ALS and MCMC need.
     """
-    X = X if hasattr(X, "tocsr") else np.asarray(X)
-    if X.ndim != 2 or X.dtype.kind not in "biuf":
-        raise ValueError(f"X must be a matrix of numbers, but has shape {X.shape} and dtype {X.dtype}")
-    (n_rows, n_features), dtype = X.shape, float_dtype(X.dtype)
-    size = n_rows if pad_to is None else pad_to
-    if size < n_rows:
-        raise ValueError(f"cannot pad {n_rows} rows to {size}")
-    indices, values = _sparse_entries(X, dtype) if hasattr(X, "tocsr") else (None, X)
-    if y is not None:
-        y = np.asarray(y)
-        if y.shape != (n_rows,) or y.dtype.kind not in "biuf":
-            raise ValueError(f"y must be {n_rows} numbers, but has shape {y.shape} and dtype {y.dtype}")
-
-    def checked(part: Any, name: str) -> Any:
-        if part is not None:
-            require(np.abs(part) <= np.finfo(dtype).max, part, name, f"is missing or not finite in {dtype}")
-        return part if part is None else part.astype(dtype, copy=False)
-
-    parts = indices, checked(values, "the value"), checked(y, "y"), np.ones(n_rows, bool)
-    padded = jax.tree.map(lambda part: jnp.asarray(np.pad(part, [(0, size - n_rows), (0, 0)][: part.ndim])), parts)
-    return Rows(*padded, n_features=n_features)  # type: ignore[misc]
+    X = read_matrix(X, settle_format=y is not None)
+    size, weights = _padded_size(X.shape[0], pad_to), read_weights(sample_weight, X.shape[0]).astype(X.dtype)
+    if y is None:
+        return _assemble(X, 1, size, None, weights, None, None)
+    y, fields = read_targets(y, X.shape[0], n_classes, X.dtype), find_fields(X)
+    tiers = find_tiers(X, fields, size) if sweeps else None
+    return _assemble(X, 1, size, y, weights, _columns(X, weights, read_groups(groups, X, fields), tiers), n_classes)
 
 
-def _sparse_entries(X: Any, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-    X = X.astype(np.float64).tocsr(copy=True)
-    X.sum_duplicates()
-    X.eliminate_zeros()
+def as_pairs(X: Any, pairs: Any, *, sample_weight: Any = None, pad_to: int | None = None) -> Rows:
+    """Rows for the ranking loss. Each of the (m, 2) `pairs` names a row of X, then one that should score lower."""
+    X = read_matrix(X, settle_format=True)
+    pairs = read_pairs(pairs, X.shape[0])
+    X, weights = X[pairs.ravel()], read_weights(sample_weight, len(pairs)).astype(X.dtype)
+    columns = _columns(X, np.repeat(weights, 2), np.zeros(X.shape[1], np.int32), None)
+    return _assemble(X, 2, _padded_size(len(pairs), pad_to), None, weights, columns, None)
+
+
+def _padded_size(n_rows: int, pad_to: int | None) -> int:
+    if pad_to is not None and pad_to < n_rows:
+        raise ValueError(f"cannot pad {n_rows} rows to {pad_to}")
+    return n_rows if pad_to is None else pad_to
+
+
+def _assemble(X: Any, together: int, size: int, y: Any, weights: np.ndarray, columns: Any, n_classes: Any) -> Rows:
+    y, weights, mask = jax.tree.map(lambda part: _padded(part, size), (y, weights, np.ones(len(weights), bool)))
+    shelves = _shelves(X, together, size)
+    return jax.device_put(Rows(shelves, y, weights, mask, columns, X.shape[1], n_classes))  # type: ignore[arg-type]
+
+
+def _columns(X: Any, weights: np.ndarray, groups: np.ndarray, tiers: Any) -> Columns:
+    weights, squared = weights.astype(np.float64), X.astype(np.float64) ** 2
+    bounded = squared.minimum(1) if hasattr(X, "tocsr") else np.minimum(squared, 1)
+    load = (weights @ bounded).sum() / (weights.sum() or 1)
+    parts: Any = [np.asarray(part, X.dtype) for part in (weights @ (X != 0), weights @ squared, load)]
+    return Columns(*parts, groups, tiers, n_groups=close_bucket_size(int(groups.max()) + 1))  # type: ignore[misc]
+
+
+def _shelves(X: Any, together: int, size: int) -> tuple[Shelf, ...]:
+    """Rows go on one shelf unless a few long ones would make it mostly padding. `together` rows stay side by side."""
+    middle = () if together == 1 else (together,)
+    if isinstance(X, np.ndarray):
+        return (Shelf(None, _padded(X.reshape(len(X) // together, *middle, X.shape[1]), size), None),)
+    lengths = np.diff(X.indptr).reshape(-1, together).max(1)
+    if lengths.max(initial=0) * len(lengths) <= 2 * lengths.sum() + (1 << 16):
+        return (Shelf(*_entries(X, middle, size), None),)
+    kinds = np.log2(np.maximum(lengths, 8) - 1).astype(int) // 2
+    shelves = []
+    for rows in (np.flatnonzero(kinds == kind).astype(np.int32) for kind in np.unique(kinds)):
+        count, own = close_bucket_size(len(rows)), X[(together * rows[:, None] + np.arange(together)).ravel()]
+        shelves.append(Shelf(*_entries(own, middle, count), _padded(rows, count, size)))
+    return tuple(shelves)
+
+
+def _entries(X: Any, middle: tuple[int, ...], size: int) -> tuple[Any, Any]:
     counts = np.diff(X.indptr)
-    width = max(1, counts.max(initial=0))
-    require_memory(
-        len(counts) * int(width) * (16 + dtype.itemsize),
-        f"padding {len(counts):,} rows to the longest, which has {width:,} entries,",
-        "Give the long rows to as_rows apart from the rest.",
-    )
-    filled = np.arange(width) < counts[:, None]
-    indices, values = np.zeros(filled.shape, np.int32), np.zeros(filled.shape)
-    indices[filled], values[filled] = X.indices, X.data
-    return indices, values
+    width = int(counts.max(initial=0))
+    if width and counts.min() == width:
+        indices, values = X.indices.astype(np.int32, copy=False), X.data
+    else:
+        width = close_bucket_size(width)
+        filled = np.arange(width) < counts[:, None]
+        indices, values = np.zeros(filled.shape, np.int32), np.zeros(filled.shape, X.dtype)
+        indices[filled], values[filled] = X.indices, X.data
+    return _padded(indices.reshape(-1, *middle, width), size), _padded(values.reshape(-1, *middle, width), size)
+
+
+def _padded(array: np.ndarray, size: int, fill: int = 0) -> Any:
+    return np.concatenate([array, np.full((size - len(array), *array.shape[1:]), fill, array.dtype)])

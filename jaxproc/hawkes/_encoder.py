@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxproc._core.checks import require
 from jaxproc._core.frames import column, numbers
-from jaxproc._core.labels import encode, is_missing
+from jaxproc._core.labels import encode, find_among, is_missing
 
 _GRIDS = 4, 16, 64
 
@@ -109,12 +109,9 @@ def _texts(frame: Any, name: str) -> list[str]:
 
 
 def _one_hot(values: np.ndarray, known: list[Any]) -> csr_array:
-    rows = np.flatnonzero(~is_missing(values))
-    codes, names = encode(values[rows])
-    places = {name: place for place, name in enumerate(known)}
-    columns = np.array([places.get(name, -1) for name in names.tolist()], int)[codes]
-    seen = columns >= 0
-    return csr_array((np.ones(seen.sum()), (rows[seen], columns[seen])), (len(values), len(known)))
+    columns = find_among(values, known)
+    rows = np.flatnonzero(columns >= 0)
+    return csr_array((np.ones(len(rows)), (rows, columns[rows])), (len(values), len(known)))
 
 
 def _bilinear(points: np.ndarray, cells: int) -> csr_array:

@@ -1,9 +1,11 @@
-"""Factorization machines on dense rows."""
+"""Factorization machines."""
 
 from itertools import combinations
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csc_array
+from scipy.stats import norm
 
 
 def interaction(V: Any, x: Any, order: int = 2) -> np.ndarray:
@@ -36,6 +38,51 @@ def predict(w0: float, w: Any, V: Any, x: Any) -> np.ndarray:
     factors = V.reshape(-1, *V.shape[-2:])
     linear = w0 + np.asarray(x, float) @ np.asarray(w, float)
     return linear + sum(interaction(matrix, x, order) for order, matrix in enumerate(factors, 2))
+
+
+def class_probabilities(scores: Any, cutpoints: Any) -> np.ndarray:
+    """Of the ordered probit, as (rows, classes)."""
+    return np.diff(norm.cdf(np.r_[-np.inf, cutpoints, np.inf] - np.asarray(scores, float)[:, None]))
+
+
+def objective(params: Any, x: Any, y: Any, l2: Any, weights: Any = 1.0, cutpoints: Any = None) -> float:
+    """What ALS and SGD minimise. `l2` is the penalty on w and that on V."""
+    scores = predict(*params, x)  # type: ignore[call-arg]
+    if cutpoints is None:
+        deviances = (scores - y) ** 2
+    else:
+        deviances = -2 * np.log(class_probabilities(scores, cutpoints)[np.arange(len(y)), y])
+    return np.sum(weights * deviances) + sum(
+        own * np.sum(np.square(part, dtype=float)) for own, part in zip(l2, params[1:], strict=True)
+    )
+
+
+def als_sweep(
+    params: Any, X: Any, y: Any, l2: Any, order: Any, weights: Any = 1.0, cutpoints: Any = None
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """w₀, then each weight, then each factor of each feature, one at a time. `order` lists the columns to update."""
+    (w0, w, V), X = (np.array(part, float) for part in params), csc_array(X, dtype=float)
+    weights = np.broadcast_to(np.asarray(weights, float), len(y))
+    scores = w0 + X @ w + ((X @ V) ** 2 - X**2 @ V**2).sum(1) / 2
+    if cutpoints is None:
+        residual = y - scores
+    else:
+        edges = np.r_[-np.inf, cutpoints, np.inf]
+        low, high = edges[y] - scores, edges[y + 1] - scores
+        residual = (norm.pdf(low) - norm.pdf(high)) / (norm.cdf(high) - norm.cdf(low))
+    shift = np.average(residual, weights=weights)
+    residual = residual - shift
+    for line, values in enumerate([w, *V.T]):
+        sums, penalty = X @ values, float(l2[line > 0])
+        for j in order:
+            rows, x = X.indices[X.indptr[j] : X.indptr[j + 1]], X.data[X.indptr[j] : X.indptr[j + 1]]
+            slope = x * (sums[rows] - values[j] * x) if line else x
+            weighted = weights[rows] * slope
+            change = (weighted @ residual[rows] - penalty * values[j]) / (weighted @ slope + penalty)
+            values[j] += change
+            residual[rows] -= change * slope
+            sums[rows] += change * x
+    return float(w0 + shift), w, V
 
 
 def _anova(terms: np.ndarray, order: int) -> np.ndarray:

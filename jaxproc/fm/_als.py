@@ -1,0 +1,47 @@
+"""Alternating least squares: each parameter in turn moves to its best value.
+
+For classes the target is the latent value's mean, which makes a sweep a step of EM.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxproc.fm._cutpoints import Cutpoints, improve_cutpoints
+from jaxproc.fm._loss import StepInfo, total_deviance
+from jaxproc.fm._predict import Params, predict
+from jaxproc.fm._probit import Interval
+from jaxproc.fm._rows import Rows
+from jaxproc.fm._start import Penalties, start
+from jaxproc.fm._sweep import Coordinates, as_table, sweep
+
+
+class ALSState(NamedTuple):
+    params: Params
+    cutpoints: Cutpoints | None
+    """None for regression."""
+    penalties: Penalties
+
+
+@partial(jax.jit, static_argnames="rank")
+def als_init(
+    key: Array, rows: Rows, rank: int = 8, l2_reg_w: Any = None, l2_reg_V: Any = None, init_stdev: Any = 0.1
+) -> ALSState:
+    """A random start. The default penalties suit targets with a variance of about 1."""
+    return ALSState(*start(key, rows, rank, 2, init_stdev), Penalties.of(rows, rank, l2_reg_w, l2_reg_V))
+
+
+@jax.jit
+def als_step(state: ALSState, rows: Rows) -> tuple[ALSState, StepInfo]:
+    """One sweep, which never raises Σ weight·deviance + l2_reg_w·‖w‖² + l2_reg_V·‖V‖². The info has its new value."""
+    scores, table = predict(state.params, rows), as_table(state.params)
+    cutpoints = improve_cutpoints(state.cutpoints, scores, rows)
+    residual = rows.targets - scores if cutpoints is None else Interval.of(scores, rows.targets, cutpoints).mean()
+    l2 = state.penalties.by_line(len(table))[:, None]
+    coordinates = Coordinates(table, -l2 * table, jnp.broadcast_to(l2, table.shape))
+    params, left = sweep(Coordinates(state.params.w0, 0, 0), coordinates, 0, rows, residual)
+    objective = total_deviance(scores + residual - left, rows, cutpoints) + (l2 * as_table(params) ** 2).sum()
+    return ALSState(params, cutpoints, state.penalties), StepInfo.of(objective)

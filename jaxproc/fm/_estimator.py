@@ -1,0 +1,256 @@
+"""What the FM estimators share: reading X, running a solver, and going over the draws."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Any, Self
+
+import jax
+import numpy as np
+from scipy.sparse import csr_array
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from jaxproc._core.checks import require
+from jaxproc._core.frames import column_names, is_frame
+from jaxproc._core.padding import bucket_size, close_bucket_size
+from jaxproc.fm._batches import find_fields
+from jaxproc.fm._encoder import FrameEncoder
+from jaxproc.fm._input import read_matrix
+from jaxproc.fm._inspection import Features, Pair, aligned_mean, strongest_pairs
+from jaxproc.fm._predict import Params
+from jaxproc.fm._rows import Rows, as_rows
+from jaxproc.fm._run import Run, Thinning, Validation, as_key, key_words, response
+from jaxproc.fm._sgd import sgd_init
+
+# Predictions are made for a block of rows at a time, so that all the draws' results hold about this many numbers.
+_NUMBERS_AT_ONCE = 1 << 23
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class FMEstimator(BaseEstimator):
+    """The settings and results of every FM estimator.
+
+    X is an array, a SciPy sparse matrix, or a pandas or Polars frame, which goes through `FrameEncoder`.
+
+    Args:
+        rank: The length of each feature's vector.
+        n_iter: Sweeps, or epochs for SGD.
+        order: The highest order of interaction. Above 2 it needs SGD.
+        l2_reg_w: For ALS and SGD, the penalty on ‖w‖², beside a sum over the rows. By default it grows with the
+            rows' length. MCMC learns its own.
+        l2_reg_V: Likewise for ‖V‖².
+        init_stdev: The spread of the starting values.
+        optimizer: For SGD, any Optax optimiser. By default, AdaGrad.
+        learning_rate: For that default.
+        batch_size: For SGD, the rows to a step.
+        n_chains: Independent runs, whose predictions are averaged.
+        categorical: A frame's columns of numbers that are only labels.
+        early_stopping: Stop when the validation loss has not fallen for `n_iter_no_change` iterations. ALS and SGD
+            then go back to their best one.
+        validation_fraction: The part of the data to hold out for that, if `fit` is given no validation set.
+        n_iter_no_change: See `early_stopping`.
+        warm_start: Let `fit` go on from the last fit, for `n_iter` more iterations.
+        random_state: A seed.
+        progress: Show a bar on standard error during a fit that takes over two seconds.
+
+    Attributes:
+        w0_: The intercept. With `w_` and `V_`, it is the first chain's last model, in y's own units.
+        w_: (features,).
+        V_: (rank, features), or (order − 1, rank, features).
+        n_iter_: The iterations run.
+        history_: The solver's objective after each.
+        validation_loss_: The model's loss on the validation set after each, or NaN without one.
+        encoder_: The `FrameEncoder`, or None after a fit to a matrix.
+    """
+
+    rank: int = 8
+    n_iter: int = 100
+    order: int = 2
+    l2_reg_w: float | None = None
+    l2_reg_V: float | None = None
+    init_stdev: float = 0.1
+    optimizer: Any = None
+    learning_rate: float = 0.1
+    batch_size: int | None = None
+    n_chains: int = 1
+    categorical: Sequence[str] = ()
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    n_iter_no_change: int = 10
+    warm_start: bool = False
+    random_state: Any = None
+    progress: bool = True
+
+    @property
+    def feature_labels_(self) -> np.ndarray:
+        """A name for each entry of `w_`, such as "origin=JFK"."""
+        check_is_fitted(self)
+        if self.encoder_ is not None:
+            return self.encoder_.get_feature_names_out()
+        return np.array([f"x{number}" for number in range(self.n_features_in_)], object)
+
+    def strongest_pairs(self, top: int = 10, names: Sequence[str] | None = None) -> list[Pair]:
+        """The pairs of features whose interaction moves ŷ most, up or down. `names` is for a matrix's columns."""
+        labels = self.feature_labels_ if names is None else np.asarray(names, object)
+        require(len(labels) == len(self.w_), len(labels), "the number of names", f"is not {len(self.w_)}")
+        require(isinstance(top, Integral) and top >= 1, top, "top", "must be a whole number from 1")
+        return strongest_pairs(self._vectors(), self._features, labels, top)
+
+    def vectors(self, column: str | None = None) -> dict[Any, np.ndarray]:
+        """Each feature's vector by its name, or each category's for one column of a frame. Draws are averaged."""
+        labels, vectors = self.feature_labels_, aligned_mean(self._vectors())
+        if column is None:
+            return dict(zip(labels, vectors, strict=True))
+        if self.encoder_ is None:
+            raise ValueError("this model was fitted to a matrix, which has no named columns; leave the column out")
+        return {category: vectors[place] for category, place in self.encoder_.places(column).items()}
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_run")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.target_tags.required = True
+        return tags
+
+    @property
+    def _resuming(self) -> bool:
+        return self.warm_start and hasattr(self, "_run")
+
+    def _structure(self) -> dict[str, Any]:
+        """The settings that a warm start cannot change."""
+        return {name: getattr(self, name) for name in ("rank", "order", "n_chains", "optimizer")}
+
+    def _begin_fit(self) -> None:
+        """Check the settings, and forget the last fit unless this one goes on from it."""
+        for name, least in {
+            "rank": 1,
+            "n_iter": 1,
+            "order": 2,
+            "n_chains": 1,
+            "n_iter_no_change": 1,
+            "batch_size": 1,
+        }.items():
+            if (value := getattr(self, name)) is not None or name != "batch_size":
+                require(
+                    isinstance(value, Integral) and value >= least, value, name, f"must be a whole number from {least}"
+                )
+        for name in ("l2_reg_w", "l2_reg_V", "init_stdev", "learning_rate"):
+            if (value := getattr(self, name)) is not None or not name.startswith("l2"):
+                require(isinstance(value, Real) and 0 <= float(value) < np.inf, value, name, "must be a number from 0")
+        require(0 < self.validation_fraction < 1, self.validation_fraction, "validation_fraction", "must be in (0, 1)")
+        if not self._resuming:
+            vars(self).pop("_run", None)
+            self._fitted_structure = self._structure()
+            self._seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        for name, value in self._structure().items():
+            if value != self._fitted_structure[name]:
+                raise ValueError(f"{name} has changed since the last fit, so a warm start cannot go on from it")
+
+    def _read_training(self, X: Any, y: Any = None, weights: Any = None) -> Any:
+        if not self._resuming:
+            self.encoder_ = FrameEncoder(self.categorical).fit(X, y, weights) if _has_names(X) else None
+            if self.encoder_ is not None:
+                self.feature_names_in_ = self.encoder_.feature_names_in_
+                self.n_features_in_ = len(self.feature_names_in_)
+            elif len(self.categorical):
+                raise ValueError("categorical names the columns of a frame, but X has no column names")
+        return self._read(X, reset=not self._resuming)
+
+    def _read(self, X: Any, reset: bool = False) -> Any:
+        """X as a matrix, with empty columns added so that matrices of similar width share compiled code."""
+        if self.encoder_ is None:
+            X = validate_data(self, X, reset=reset, accept_sparse=True, ensure_all_finite=False)
+        elif is_frame(X):
+            X = self.encoder_.transform(X)
+        else:
+            raise ValueError(f"this model was fitted to a frame, so X must be one with {[*self.feature_names_in_]}")
+        X = read_matrix(X)
+        if reset:
+            self._width = X.shape[1]
+        width = min(bucket_size(self._width), close_bucket_size(self._width))
+        if isinstance(X, np.ndarray):
+            return np.pad(X, ((0, 0), (0, width - self._width)))
+        return csr_array((X.data, X.indices, X.indptr), (X.shape[0], width))
+
+    def _initial_state(self, key: jax.Array, rows: Rows) -> Any:
+        options = {name: getattr(self, name) for name in ("order", "optimizer", "learning_rate", "batch_size")}
+        return sgd_init(key, rows, self.rank, self.l2_reg_w, self.l2_reg_V, self.init_stdev, **options)
+
+    def _train(self, X: Any, rows: Rows, validation: tuple[Rows, Any] | None, thinning: Thinning | None) -> Self:
+        starts = [self._initial_state(as_key(key_words(self._seed, 0, chain)), rows) for chain in range(self.n_chains)]
+        if self._resuming:
+            run = replace(self._run, states=list(map(_with_settings_of, self._run.states, starts)))
+        else:
+            run = Run(self._seed, starts)
+        patience = self.n_iter_no_change if self.early_stopping else None
+        checks = None if validation is None else Validation(*validation, patience)
+        self._run = run = run.go_on(rows, self.n_iter, thinning, checks, self.progress)
+        sources = _fields_as_sources(X)[: self._width] if self.encoder_ is None else self.encoder_.sources_
+        self._features = Features.of(rows.for_training(), sources)
+        self.w0_, self.w_, V = self._in_own_units(run.states[0].params)
+        self.V_ = V.swapaxes(-1, -2)
+        self.n_iter_ = run.steps
+        self.history_, self.validation_loss_ = np.array(run.objectives), np.array(run.validation_losses)
+        return self
+
+    def _units(self) -> tuple[float, float]:
+        """y = origin + unit·ŷ."""
+        return 0.0, 1.0
+
+    def _in_own_units(self, params: Params) -> Params:
+        (origin, unit), (w0, w, V) = self._units(), (np.asarray(part, np.float64) for part in params)
+        orders = 2 if V.ndim == 2 else np.arange(2, len(V) + 2)[:, None, None]
+        return Params(
+            float(origin + unit * w0), unit * w[: self._width], (unit ** (1 / orders) * V)[..., : self._width, :]
+        )
+
+    def _vectors(self) -> Callable[[], Iterator[np.ndarray]]:
+        """A way to go over each draw's vectors of order 2, one at a time."""
+        check_is_fitted(self)
+        draws = self._run.draws
+        return lambda: (
+            self._in_own_units(draw.params).V.reshape(-1, self._width, self.V_.shape[-2])[0] for draw in draws
+        )
+
+    def _over_draws(self, X: Any, summarise: Callable[[np.ndarray], Any], kernel: Any = response) -> Any:
+        """`summarise` the (draws, rows, …) results of `kernel(state, rows)`, and join its results by row."""
+        check_is_fitted(self)
+        return self._over_draws_of_matrix(self._read(X), summarise, kernel)
+
+    def _over_draws_of_matrix(self, X: Any, summarise: Callable[[np.ndarray], Any], kernel: Any) -> Any:
+        draws, n_rows = self._run.draws, X.shape[0]
+        length = -(-n_rows // -(-n_rows // max(256, _NUMBERS_AT_ONCE // len(draws))))
+        summaries = []
+        for first in range(0, n_rows, length):
+            block = X if length == n_rows else X[first : first + length]
+            rows = as_rows(block, pad_to=bucket_size(length))
+            results = np.stack([kernel(draw, rows) for draw in draws])[:, : block.shape[0]]
+            finite = np.isfinite(results).all(0).reshape(block.shape[0], -1).all(1)
+            problem = "is not finite: its values are too large for this model"
+            require(finite, np.full(len(finite), "ŷ"), "the score", problem, first + np.arange(len(finite)))
+            summaries.append(summarise(results))
+        return jax.tree.map(lambda *parts: np.concatenate(parts), *summaries)
+
+
+def mean_of_draws(results: np.ndarray) -> np.ndarray:
+    return results.mean(0, dtype=np.float64)
+
+
+def _fields_as_sources(X: Any) -> np.ndarray:
+    fields = find_fields(X)
+    return np.where(fields < 0, -1 - np.arange(len(fields)), fields)[:, None]
+
+
+def _has_names(X: Any) -> bool:
+    """A frame whose columns are only numbered is a matrix."""
+    return is_frame(X) and any(isinstance(name, str) for name in column_names(X))
+
+
+def _with_settings_of(state: Any, fresh: Any) -> Any:
+    """A state that goes on from where it was, under the penalties and rates that are set now."""
+    names = "penalties", "learning_rate", "batch_size", "prior"
+    settings = {name: getattr(fresh, name) for name in names if hasattr(fresh, name)}
+    return state._replace(**settings) if isinstance(state, tuple) else replace(state, **settings)

@@ -1,0 +1,96 @@
+"""Matrices, targets and weights as people hold them, checked on the host."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxproc._core.checks import RowError, require
+from jaxproc._core.dtypes import float_dtype
+from jaxproc._core.labels import encode
+
+_DENSE = 0.9
+
+
+def read_matrix(X: Any, settle_format: bool = False) -> Any:
+    """A dense array, or CSR with sorted, distinct, non-zero entries.
+
+    With `settle_format` the values choose between the two, so that every format leads to the same model.
+    """
+    from scipy.sparse import csr_array
+
+    X = X if hasattr(X, "tocsr") else np.asarray(X)
+    if X.ndim != 2 or not X.shape[1] or X.dtype.kind not in "biuf":
+        raise ValueError(f"X must be a matrix of numbers, but has shape {X.shape} and dtype {X.dtype}")
+    dtype = float_dtype(X.dtype)
+    if isinstance(X, np.ndarray):
+        X = _finite(X, "the value", dtype)
+        return csr_array(X) if settle_format and np.count_nonzero(X) < _DENSE * len(X) * X.any(0).sum() else X
+    X = csr_array(X if X.dtype.kind == "f" else X.astype(np.float64))
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    try:
+        X.data = _finite(X.data, "the value", dtype)
+    except RowError as error:
+        raise RowError(error.what, int(X.tocoo().row[error.row]), error.problem) from None
+    if not X.data.all():
+        X = X.copy()
+        X.eliminate_zeros()
+    dense = settle_format and X.nnz >= _DENSE * X.shape[0] * np.count_nonzero(column_counts(X))
+    return X.toarray() if dense else X
+
+
+def column_counts(X: Any) -> np.ndarray:
+    """The non-zero entries in each column of a matrix that `read_matrix` gave."""
+    return np.count_nonzero(X, 0) if isinstance(X, np.ndarray) else np.bincount(X.indices, minlength=X.shape[1])
+
+
+def read_targets(y: Any, n_rows: int, n_classes: int | None, dtype: Any) -> np.ndarray:
+    y = _vector(y, "y", n_rows)
+    if n_classes is None:
+        return _finite(y, "y", dtype)
+    require(n_classes >= 2, n_classes, "n_classes", "must be at least 2")
+    require(np.isin(y, np.arange(n_classes)), y, "y", f"is not a class from 0 to {n_classes - 1}")
+    return y.astype(np.int32)
+
+
+def read_weights(weights: Any, n_rows: int) -> np.ndarray:
+    if weights is None:
+        return np.ones(n_rows)
+    weights = _vector(np.full(n_rows, weights) if np.isscalar(weights) else weights, "sample_weight", n_rows)
+    require(np.isfinite(weights) & (weights >= 0), weights, "sample_weight", "is negative, missing or not finite")
+    if not weights.any():
+        raise ValueError("every sample_weight is zero; at least one must be positive")
+    return weights.astype(np.float64)
+
+
+def read_pairs(pairs: Any, n_rows: int) -> np.ndarray:
+    pairs = np.asarray(pairs)
+    if pairs.ndim != 2 or pairs.shape[1] != 2 or not len(pairs) or pairs.dtype.kind not in "iuf":
+        raise ValueError(f"pairs must be (m, 2) row numbers, but has shape {pairs.shape} and dtype {pairs.dtype}")
+    require((pairs >= 0) & (pairs < n_rows) & (pairs % 1 == 0), pairs, "the pair's", f"is not one of X's {n_rows} rows")
+    return pairs.astype(np.int64)
+
+
+def read_groups(groups: Any, X: Any, fields: np.ndarray) -> np.ndarray:
+    """Prior groups counted from 0. By default a field of several columns is one, and the rest share one."""
+    if groups is None:
+        groups = np.where(np.bincount(fields + 1, column_counts(X) > 0)[fields + 1] > 1, fields, -1)
+    groups = np.asarray(groups)
+    if groups.shape != fields.shape:
+        raise ValueError(f"groups must have a label for each of the {len(fields)} columns, not shape {groups.shape}")
+    return encode(groups)[0].astype(np.int32)
+
+
+def _vector(values: Any, name: str, length: int) -> np.ndarray:
+    values = np.asarray(values)
+    if values.shape != (length,) or values.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must be {length} numbers, but has shape {values.shape} and dtype {values.dtype}")
+    return values
+
+
+def _finite(values: np.ndarray, name: str, dtype: Any) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        result = values.astype(dtype, copy=False)
+    require(np.isfinite(result), values, name, f"is missing (NaN) or not finite in {dtype}")
+    return result

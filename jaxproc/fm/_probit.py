@@ -1,0 +1,81 @@
+"""The ordered probit model. A row is in class c if its latent z ~ N(ŷ, 1) lies between cutpoints c − 1 and c.
+
+The first cutpoint is 0, so with two classes P(y = 1) = Φ(ŷ).
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import ndtr, ndtri
+from jaxtyping import Array, Float, Int
+
+from jaxproc._core.indexing import take
+
+# Past this many standard deviations float32 underflows. There the tail is near enough exponential, and is rescaled.
+_FAR = 10.0
+
+
+class Interval(NamedTuple):
+    """Where each row's z − ŷ must lie, mirrored to be mostly below 0, where Φ keeps its digits."""
+
+    sign: Array
+    edge: Array
+    """The upper end."""
+    stretch: Array
+    """1, but in the far tail."""
+    low: Array | None
+    high: Array
+    """The ends after rescaling. With two classes there is no lower one."""
+
+    @classmethod
+    def of(cls, scores: Float[Array, " n"], y: Int[Array, " n"], cutpoints: Float[Array, " classes-1"]) -> "Interval":
+        if len(cutpoints) == 1:
+            sign = (1 - 2 * y).astype(scores.dtype)
+            edge, width = sign * (cutpoints[0] - scores), None
+        else:
+            edges = jnp.pad(cutpoints, 1, constant_values=(-1e30, 1e30))
+            below, above = take(edges, y), take(edges, y + 1)
+            sign = jnp.where(below + above > 2 * scores, -1, 1).astype(scores.dtype)
+            edge, width = jnp.where(sign < 0, scores - below, above - scores), above - below
+        stretch = jnp.maximum(-edge / _FAR, 1)
+        high = edge / stretch
+        low = None if width is None else high - jnp.minimum(width, jnp.abs(high) + _FAR) * stretch
+        return cls(sign, edge, stretch, low, high)
+
+    @property
+    def mass(self) -> Array:
+        if self.low is None:
+            return ndtr(self.high)
+        return jnp.maximum(ndtr(self.high) - ndtr(self.low), 1e-30)
+
+    def log_probability(self) -> Array:
+        return jnp.log(self.mass / self.stretch) - _FAR**2 * (self.stretch**2 - 1) / 2
+
+    def densities(self) -> tuple[Array, Array]:
+        """φ at the lower and the upper end, over the mass."""
+        upper = jax.scipy.stats.norm.pdf(self.high) / self.mass
+        return 0 * upper if self.low is None else jax.scipy.stats.norm.pdf(self.low) / self.mass, upper
+
+    def mean(self) -> Array:
+        """E[z − ŷ]."""
+        lower, upper = self.densities()
+        return self._restored(lower - upper)
+
+    def draw(self, key: Array) -> Array:
+        """A draw of z − ŷ."""
+        eps = jnp.finfo(self.high.dtype).eps
+        uniform = jax.random.uniform(key, self.high.shape, self.high.dtype, eps / 4, 1 - eps)
+        share = uniform * self.mass + (0 if self.low is None else ndtr(self.low))
+        return self._restored(ndtri(jnp.minimum(share, 1 - eps)))
+
+    def _restored(self, value: Array) -> Array:
+        return self.sign * jnp.where(self.stretch > 1, self.edge - (self.high - value) / self.stretch, value)
+
+
+def class_probabilities(scores: Float[Array, " n"], cutpoints: Float[Array, " classes-1"]) -> Float[Array, "n classes"]:
+    """Each from the nearer tail, so that small ones keep their digits."""
+    distances = cutpoints - scores[:, None]
+    below = jnp.diff(ndtr(distances), axis=1, prepend=0, append=1)
+    above = -jnp.diff(ndtr(-distances), axis=1, prepend=1, append=0)
+    return jnp.where(jnp.pad(distances > 0, ((0, 0), (1, 0))), above, below)

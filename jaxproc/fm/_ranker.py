@@ -1,0 +1,60 @@
+"""`FMRanker`."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from jaxproc._core.checks import require
+from jaxproc._core.padding import bucket_size
+from jaxproc.fm._estimator import FMEstimator, mean_of_draws
+from jaxproc.fm._input import read_pairs, read_weights
+from jaxproc.fm._rows import as_pairs
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class FMRanker(FMEstimator):
+    """A factorization machine that learns from pairs of rows, by SGD on −log σ(ŷ(better) − ŷ(worse)).
+
+    That is Bayesian personalised ranking (Rendle et al. 2009). See `FMEstimator` for the settings and results.
+    """
+
+    n_iter: int = 30
+
+    def fit(self, X: Any, pairs: Any, sample_weight: Any = None, *, X_val: Any = None, pairs_val: Any = None) -> Self:
+        """Each of the (m, 2) `pairs` names a row of X, then one that should score lower.
+
+        `pairs_val` are validation pairs, in the rows of `X_val` if that is given.
+        """
+        self._begin_fit()
+        X = self._read_training(X)
+        pairs = read_pairs(pairs, X.shape[0])
+        weights, validation_weights = read_weights(sample_weight, len(pairs)), None
+        if pairs_val is None and X_val is not None:
+            raise ValueError("X_val needs pairs_val")
+        if pairs_val is None and self.early_stopping:
+            aside = np.random.default_rng(self._seed).permutation(len(pairs)) < self.validation_fraction * len(pairs)
+            require(not aside.all(), len(pairs), "the number of pairs", "is too small to hold some out")
+            pairs_val, validation_weights, pairs, weights = pairs[aside], weights[aside], pairs[~aside], weights[~aside]
+
+        def loss(scores: np.ndarray) -> float:
+            better, worse = scores[: len(pairs_val)].T
+            return float(np.average(np.logaddexp(0, worse - better), weights=validation_weights))
+
+        validation = None
+        if pairs_val is not None:
+            held_out = X if X_val is None else self._read(X_val)
+            validation = as_pairs(held_out, pairs_val, pad_to=bucket_size(len(pairs_val))), loss
+        return self._train(
+            X, as_pairs(X, pairs, sample_weight=weights, pad_to=bucket_size(len(pairs))), validation, None
+        )
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Scores, of which only the order has a meaning."""
+        return self._over_draws(X, mean_of_draws)
+
+    def score(self, X: Any, pairs: Any) -> float:
+        """The part of the pairs that are put in the right order. A tie counts half."""
+        scores = self.predict(X)
+        better, worse = scores[read_pairs(pairs, len(scores))].T
+        return float(np.mean(np.sign(better - worse) + 1) / 2)

@@ -1,0 +1,131 @@
+"""A fit under way, on the host: its chains, the draws that it keeps, and when it stops."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from jaxproc._core.loop import progress_bar
+from jaxproc.fm._als import ALSState, als_step
+from jaxproc.fm._gibbs import WARM_UP, GibbsState, gibbs_step
+from jaxproc.fm._loss import StepInfo, predict_proba
+from jaxproc.fm._predict import predict
+from jaxproc.fm._rows import Rows
+from jaxproc.fm._sgd import sgd_epoch
+
+# A smaller relative gain in the validation loss does not count as one.
+_LEAST_GAIN = 1e-4
+
+
+@dataclass(frozen=True)
+class Thinning:
+    """Which draws a chain keeps. What it wants later it also wanted before, so a warm start loses none."""
+
+    burn_in: float
+    capacity: int
+
+    def wanted(self, steps: int) -> range:
+        """Those after the burn-in and the warm-up, at the shortest stride of 1, 2, 4, … that fits."""
+        skipped = max(int(self.burn_in * steps), min(WARM_UP, steps // 2))
+        stride = 1 << ((steps - skipped - 1) // self.capacity).bit_length()
+        return range(skipped + stride - skipped % stride, steps + 1, stride)
+
+
+@dataclass(frozen=True)
+class Validation:
+    rows: Rows
+    loss: Callable[[np.ndarray], float]
+    """Of the mean response."""
+    patience: int | None
+
+
+@dataclass(frozen=True)
+class Run:
+    seed: int
+    states: list[Any]
+    """One for each chain."""
+    kept: dict[int, list[Any]] = field(default_factory=dict)
+    """The states that predictions average, by step."""
+    objectives: list[float] = field(default_factory=list)
+    validation_losses: list[float] = field(default_factory=list)
+
+    @property
+    def steps(self) -> int:
+        return len(self.objectives)
+
+    @property
+    def draws(self) -> list[Any]:
+        return [state for states in self.kept.values() for state in states]
+
+    def go_on(
+        self, rows: Rows, n_steps: int, thinning: Thinning | None, validation: Validation | None, progress: bool
+    ) -> "Run":
+        """The run after more steps. Without `thinning` it keeps one step: the last, or the best if it may stop."""
+        states, kept, objectives, losses = self.states, dict(self.kept), list(self.objectives), []
+        total = None if validation is None else _summed_responses(self.draws, validation.rows)
+        best, best_step, infos = states, self.steps, []
+        with progress_bar("FM fit", progress, total=n_steps) as bar:
+            for step in range(self.steps + 1, self.steps + n_steps + 1):
+                moves = [_advance(state, rows, key_words(self.seed, step, c)) for c, state in enumerate(states)]
+                # The step before is checked while this one runs.
+                objectives += _checked(infos, step - 1)
+                states, infos = [state for state, _ in moves], [info for _, info in moves]
+                wanted = range(step, step + 1) if thinning is None else thinning.wanted(step)
+                dropped = [state for old in [old for old in kept if old not in wanted] for state in kept.pop(old)]
+                kept |= {step: states} if step in wanted else {}
+                bar.update()
+                if validation is None:
+                    continue
+                total += _summed_responses(kept.get(step, []), validation.rows)
+                total -= _summed_responses(dropped, validation.rows)
+                losses.append(validation.loss(total / (len(kept) * len(states))))
+                bar.set_postfix_str(f"validation loss {losses[-1]:.4g}", refresh=False)
+                if len(losses) == 1 or losses[-1] < (1 - _LEAST_GAIN) * losses[best_step - self.steps - 1]:
+                    best, best_step = states, step
+                if step - best_step == validation.patience:
+                    break
+        objectives += _checked(infos, step)
+        if thinning is None and validation is not None and validation.patience is not None:
+            states, kept = best, {best_step: best}
+        losses = [*self.validation_losses, *(losses or [np.nan] * n_steps)]
+        return replace(self, states=states, kept=kept, objectives=objectives, validation_losses=losses)
+
+
+def key_words(seed: int, step: int, chain: int) -> np.ndarray:
+    """A random key's data. It depends on the step's number alone, so a warm start goes on with the same chain."""
+    return np.array([(seed + 0x9E3779B9 * chain) % 2**32, step], np.uint32)
+
+
+def as_key(words: Any) -> Array:
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
+def response(state: Any, rows: Rows) -> Array:
+    """What predictions average: ŷ, or each class's probability."""
+    if state.cutpoints is None:
+        return predict(state.params, rows)
+    return predict_proba(state.params, rows, state.cutpoints)
+
+
+@jax.jit
+def _advance(state: Any, rows: Rows, words: Array) -> tuple[Any, StepInfo]:
+    if isinstance(state, ALSState):
+        return als_step(state, rows)
+    return (gibbs_step if isinstance(state, GibbsState) else sgd_epoch)(as_key(words), state, rows)
+
+
+def _summed_responses(states: list[Any], rows: Rows) -> Any:
+    return sum(np.asarray(response(state, rows), np.float64) for state in states)
+
+
+def _checked(infos: list[StepInfo], step: int) -> list[float]:
+    objectives = [float(info.objective) for info in infos]
+    if not np.isfinite(objectives).all():
+        raise FloatingPointError(
+            f"the fit diverged in iteration {step}: its scores are no longer finite. "
+            "Scale X to values near 1, raise the penalties, or with SGD lower the learning rate"
+        )
+    return [sum(objectives) / len(objectives)] if infos else []

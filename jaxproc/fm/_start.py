@@ -1,0 +1,54 @@
+"""Where every solver starts, and the penalties that suit a matrix."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import ndtri
+from jaxtyping import Array, Float
+
+from jaxproc._core.indexing import sum_by
+from jaxproc.fm._predict import Params
+from jaxproc.fm._rows import Rows
+
+
+class Penalties(NamedTuple):
+    """l2_reg_w·‖w‖² + l2_reg_V·‖V‖², beside a sum over the rows."""
+
+    l2_reg_w: Float[Array, ""]
+    l2_reg_V: Float[Array, ""]
+
+    @classmethod
+    def of(cls, rows: Rows, rank: int, l2_reg_w: Any = None, l2_reg_V: Any = None) -> "Penalties":
+        """By default, those of priors under which each part of ŷ has a fixed variance, however long the rows are."""
+        load = jnp.maximum(rows.for_training().row_load, 1)
+        pairs = jnp.maximum(load * (load - 1) / 2, 1)
+        l2_reg_w = load / 0.5 if l2_reg_w is None else l2_reg_w
+        l2_reg_V = jnp.sqrt(pairs * rank / 0.06) if l2_reg_V is None else l2_reg_V
+        return cls(jnp.asarray(l2_reg_w, rows.dtype), jnp.asarray(l2_reg_V, rows.dtype))
+
+    def by_line(self, lines: int) -> Float[Array, " 1+rank"]:
+        """For the weights, and then each factor."""
+        return jnp.where(jnp.arange(lines) == 0, self.l2_reg_w, self.l2_reg_V)
+
+
+def normal_table(key: Array, height: int, width: int, dtype: Any) -> Float[Array, "height width"]:
+    """Standard normal draws. Drawn with a short last axis, they take several times as long to compile."""
+    return jax.random.normal(key, (-(-height * width // 256) * 256,), dtype)[: height * width].reshape(height, width)
+
+
+def start(key: Array, rows: Rows, rank: int, order: int, init_stdev: Any) -> tuple[Params, Array | None]:
+    """Small random parameters around the best constant model, and its cutpoints if there are classes."""
+    if rank < 1 or order < 2:
+        raise ValueError(f"the rank must be at least 1 and the order at least 2, not {rank} and {order}")
+    columns, weights = rows.for_training(), rows.masked_weights
+    # Long rows and large values start smaller, or their first scores would be far off.
+    spread = init_stdev * (columns.counts > 0) / columns.scales / jnp.maximum(columns.row_load / 10, 1) ** 0.5
+    draws = normal_table(key, rows.n_features, 1 + (order - 1) * rank, rows.dtype) * spread[:, None]
+    V = draws[:, 1:] if order == 2 else draws[:, 1:].reshape(-1, order - 1, rank).swapaxes(0, 1)
+    if rows.n_classes is None:
+        w0 = jnp.zeros((), rows.dtype) if rows.paired else jnp.average(rows.targets, weights=weights)
+        return Params(w0, draws[:, 0], V), None
+    counts = sum_by(weights, rows.targets, rows.n_classes) + 1e-4 * weights.sum()
+    quantiles = ndtri(jnp.cumsum(counts)[:-1] / counts.sum())
+    return Params(-quantiles[0], draws[:, 0], V), quantiles - quantiles[0]
