@@ -31,6 +31,10 @@ def require(valid: Any, values: Any, name: str, problem: str, rows: Any = None) 
     raise RowError(what, int(index[0] if rows is None else rows[index[0]]), problem)
 
 
+def require_count(value: Any, name: str, least: int = 1) -> None:
+    require(isinstance(value, int | np.integer) and value >= least, value, name, f"must be a whole number from {least}")
+
+
 def require_length(values: Any, name: str, length: int) -> None:
     if np.shape(values)[:1] != (length,):
         raise ValueError(f"{name} has shape {np.shape(values)}, but there are {length} rows")

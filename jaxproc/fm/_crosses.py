@@ -44,7 +44,7 @@ def find_crosses(
         if sources[first] != sources[second] and len(effects[first]) * len(effects[second]) <= size
     ]
     chosen: list[tuple[int, int]] = []
-    while len(chosen) < _MOST_CROSSES and (gains := {pair: own for pair in pairs if (own := gain(pair)) > least}):
+    while len(chosen) < _MOST_CROSSES and (gains := {pair: gained for pair in pairs if (gained := gain(pair)) > least}):
         chosen.append(max(gains, key=gains.__getitem__))
         residual = residual - _cell_means(cells(chosen[-1]), residual, weights)[cells(chosen[-1])]
         pairs = [pair for pair in gains if pair != chosen[-1]]

@@ -62,6 +62,7 @@ def draw_cutpoints(key: Array, cutpoints: Cutpoints, scores: Array, rows: Rows, 
 
 def _newton(cutpoints: Cutpoints, scores: Array, rows: Rows, precision: Any) -> _Newton:
     interval = Interval.of(scores, rows.targets, cutpoints)
+    assert interval.low is not None
     lower, upper = interval.densities()
     ends = jnp.stack([lower, lower * (lower - interval.low)]), jnp.stack([upper, upper * (upper + interval.high)])
     below, above = jnp.where(interval.sign < 0, ends[1], ends[0]), jnp.where(interval.sign < 0, ends[0], ends[1])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Self
 
 import jax
@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxproc._core.checks import require
+from jaxproc._core.checks import require, require_count
 from jaxproc._core.frames import column_names, is_frame
 from jaxproc._core.padding import bucket_size, close_bucket_size
 from jaxproc.fm._batches import find_fields
@@ -95,7 +95,7 @@ class FMEstimator(BaseEstimator):
         """The pairs of features whose interaction moves ŷ most, up or down. `names` is for a matrix's columns."""
         labels = self.feature_labels_ if names is None else np.asarray(names, object)
         require(len(labels) == len(self.w_), len(labels), "the number of names", f"is not {len(self.w_)}")
-        require(isinstance(top, Integral) and top >= 1, top, "top", "must be a whole number from 1")
+        require_count(top, "top")
         return strongest_pairs(self._vectors(), self._features, labels, top)
 
     def vectors(self, column: str | None = None) -> dict[Any, np.ndarray]:
@@ -125,24 +125,16 @@ class FMEstimator(BaseEstimator):
 
     def _begin_fit(self) -> None:
         """Check the settings, and forget the last fit unless this one goes on from it."""
-        for name, least in {
-            "rank": 1,
-            "n_iter": 1,
-            "order": 2,
-            "n_chains": 1,
-            "n_iter_no_change": 1,
-            "batch_size": 1,
-        }.items():
-            if (value := getattr(self, name)) is not None or name != "batch_size":
-                require(
-                    isinstance(value, Integral) and value >= least, value, name, f"must be a whole number from {least}"
-                )
+        for name in ("rank", "n_iter", "n_chains", "n_iter_no_change"):
+            require_count(getattr(self, name), name)
+        require_count(self.order, "order", 2)
+        require_count(1 if self.batch_size is None else self.batch_size, "batch_size")
         for name in ("l2_reg_w", "l2_reg_V", "init_stdev", "learning_rate"):
             if (value := getattr(self, name)) is not None or not name.startswith("l2"):
                 require(isinstance(value, Real) and 0 <= float(value) < np.inf, value, name, "must be a number from 0")
         require(0 < self.validation_fraction < 1, self.validation_fraction, "validation_fraction", "must be in (0, 1)")
         if not self._resuming:
-            vars(self).pop("_run", None)
+            self.__dict__.pop("_run", None)
             self._fitted_structure = self._structure()
             self._seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         for name, value in self._structure().items():
@@ -187,7 +179,8 @@ class FMEstimator(BaseEstimator):
             run = Run(self._seed, starts)
         patience = self.n_iter_no_change if self.early_stopping else None
         checks = None if validation is None else Validation(*validation, patience)
-        self._run = run = run.go_on(rows, self.n_iter, thinning, checks, self.progress)
+        run = run.go_on(rows, self.n_iter, thinning, checks, self.progress)
+        self._run: Run = run
         sources = _fields_as_sources(X)[: self._width] if self.encoder_ is None else self.encoder_.sources_
         self._features = Features.of(rows.for_training(), sources)
         self.w0_, self.w_, V = self._in_own_units(run.states[0].params)
@@ -253,4 +246,4 @@ def _with_settings_of(state: Any, fresh: Any) -> Any:
     """A state that goes on from where it was, under the penalties and rates that are set now."""
     names = "penalties", "learning_rate", "batch_size", "prior"
     settings = {name: getattr(fresh, name) for name in names if hasattr(fresh, name)}
-    return state._replace(**settings) if isinstance(state, tuple) else replace(state, **settings)
+    return state._replace(**settings) if hasattr(state, "_replace") else replace(state, **settings)

@@ -79,10 +79,14 @@ def gibbs_init(
     For the first `warm_up` sweeps, V's precisions are at most ALS's default penalty, and the draws are not the
     posterior's. Without that, V and its prior can shrink to nothing together before V has found any pattern.
     """
-    zeros = jnp.zeros((rows.for_training().n_groups, 1 + rank))
-    rest = 1, zeros, zeros + 1, prior or Prior(), overrelaxation
-    rest = jax.tree.map(lambda part: jnp.asarray(part, rows.dtype), rest)
-    return GibbsState(*start(key, rows, rank, 2, init_stdev), *rest, jnp.asarray(warm_up, jnp.int32))
+    params, cutpoints = start(key, rows, rank, 2, init_stdev)
+    zeros = jnp.zeros((rows.for_training().n_groups, 1 + rank), rows.dtype)
+    alpha, prior, overrelaxation = jax.tree.map(
+        partial(jnp.asarray, dtype=rows.dtype), (1, prior or Prior(), overrelaxation)
+    )
+    return GibbsState(
+        params, cutpoints, alpha, zeros, zeros + 1, prior, overrelaxation, jnp.asarray(warm_up, jnp.int32)
+    )
 
 
 @jax.jit

@@ -141,15 +141,16 @@ def _padded_size(n_rows: int, pad_to: int | None) -> int:
 def _assemble(X: Any, together: int, size: int, y: Any, weights: np.ndarray, columns: Any, n_classes: Any) -> Rows:
     y, weights, mask = jax.tree.map(lambda part: _padded(part, size), (y, weights, np.ones(len(weights), bool)))
     shelves = _shelves(X, together, size)
-    return jax.device_put(Rows(shelves, y, weights, mask, columns, X.shape[1], n_classes))  # type: ignore[arg-type]
+    return jax.device_put(Rows(shelves, y, weights, mask, columns, X.shape[1], n_classes))
 
 
 def _columns(X: Any, weights: np.ndarray, groups: np.ndarray, tiers: Any) -> Columns:
     weights, squared = weights.astype(np.float64), X.astype(np.float64) ** 2
     bounded = squared.minimum(1) if hasattr(X, "tocsr") else np.minimum(squared, 1)
     load = (weights @ bounded).sum() / (weights.sum() or 1)
-    parts: Any = [np.asarray(part, X.dtype) for part in (weights @ (X != 0), weights @ squared, load)]
-    return Columns(*parts, groups, tiers, n_groups=close_bucket_size(int(groups.max()) + 1))  # type: ignore[misc]
+    sums = {"counts": weights @ (X != 0), "squares": weights @ squared, "row_load": load}
+    parts: dict[str, Any] = {name: np.asarray(part, X.dtype) for name, part in sums.items()} | {"groups": groups}
+    return Columns(**parts, tiers=tiers, n_groups=close_bucket_size(int(groups.max()) + 1))
 
 
 def _shelves(X: Any, together: int, size: int) -> tuple[Shelf, ...]:

@@ -66,7 +66,8 @@ class Run:
         """The run after more steps. Without `thinning` it keeps one step: the last, or the best if it may stop."""
         states, kept, objectives, losses = self.states, dict(self.kept), list(self.objectives), []
         total = None if validation is None else _summed_responses(self.draws, validation.rows)
-        best, best_step, infos = states, self.steps, []
+        best, best_step = states, self.steps
+        infos: list[StepInfo] = []
         with progress_bar("FM fit", progress, total=n_steps) as bar:
             for step in range(self.steps + 1, self.steps + n_steps + 1):
                 moves = [_advance(state, rows, key_words(self.seed, step, c)) for c, state in enumerate(states)]

@@ -71,7 +71,7 @@ def sgd_init(
     """
     params, cutpoints = start(key, rows, rank, order, init_stdev)
     params = params._replace(w=jnp.zeros_like(params.w))
-    penalties, rate = Penalties.of(rows, rank, l2_reg_w, l2_reg_V), jnp.asarray(learning_rate, rows.dtype)
+    penalties, rate = Penalties.of(rows, rank, l2_reg_w, l2_reg_V, order), jnp.asarray(learning_rate, rows.dtype)
     state = SGDState(params, cutpoints, penalties, rate, None, optimizer, batch_size)
     return replace(state, optimizer_state=state.transformation.init(params))
 
@@ -136,7 +136,8 @@ def _gradient(params: Params, batch: list[Any], state: SGDState, rows: Rows) -> 
 
     def objective(params: Params) -> Array:
         l2_reg_w, l2_reg_V = state.penalties
-        total, first = l2_reg_w * (shares * params.w**2).sum() + l2_reg_V * (shares[:, None] * params.V**2).sum(), 0
+        by_vectors = l2_reg_V[..., None, None] * shares[:, None] * params.V**2
+        total, first = l2_reg_w * (shares * params.w**2).sum() + by_vectors.sum(), 0
         for _, values, y, weights in batch:
             scores = score(params, None, values) if dense else _score_entries(params, first, values)
             total, first = total + (weights * deviances(scores, y, state.cutpoints)).sum(), first + values.size
@@ -176,13 +177,13 @@ def _update_some(
     gradient: Params,
     features: Array,
     scratch: Array,
-) -> tuple[Params, Any, Array]:
+) -> Any:
     """`_update` on the batch's features alone. Of the entries that share a feature, one stands for them all."""
     entries = jnp.arange(len(features), dtype=jnp.int32)
     scratch = scratch.at[features].set(entries)
     owners = take(scratch, features)
-    own = _of_features((params, optimizer_state, scales), features, like=params)
-    updated = _update(state, *own, _summed(gradient, owners, len(features)))
+    own_params, own_state, own_scales = _of_features((params, optimizer_state, scales), features, like=params)
+    updated = _update(state, own_params, own_state, own_scales, _summed(gradient, owners, len(features)))
     targets = jnp.where(owners == entries, features, len(params.w))
 
     def put_back(whole: Array, part: Array) -> Array:

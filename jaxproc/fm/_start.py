@@ -1,9 +1,11 @@
 """Where every solver starts, and the penalties that suit a matrix."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.special import ndtri
 from jaxtyping import Array, Float
 
@@ -11,20 +13,25 @@ from jaxproc._core.indexing import sum_by
 from jaxproc.fm._predict import Params
 from jaxproc.fm._rows import Rows
 
+_LINEAR_VARIANCE, _INTERACTION_VARIANCE = 0.5, 0.06
+
 
 class Penalties(NamedTuple):
     """l2_reg_w·‖w‖² + l2_reg_V·‖V‖², beside a sum over the rows."""
 
     l2_reg_w: Float[Array, ""]
-    l2_reg_V: Float[Array, ""]
+    l2_reg_V: Float[Array, "*orders"]
 
     @classmethod
-    def of(cls, rows: Rows, rank: int, l2_reg_w: Any = None, l2_reg_V: Any = None) -> "Penalties":
+    def of(cls, rows: Rows, rank: int, l2_reg_w: Any = None, l2_reg_V: Any = None, order: int = 2) -> "Penalties":
         """By default, those of priors under which each part of ŷ has a fixed variance, however long the rows are."""
         load = jnp.maximum(rows.for_training().row_load, 1)
-        pairs = jnp.maximum(load * (load - 1) / 2, 1)
-        l2_reg_w = load / 0.5 if l2_reg_w is None else l2_reg_w
-        l2_reg_V = jnp.sqrt(pairs * rank / 0.06) if l2_reg_V is None else l2_reg_V
+        orders = np.arange(2, order + 1)
+        sets = jnp.maximum(
+            jnp.stack([math.prod(jnp.maximum(load - i, 0) / (i + 1) for i in range(m)) for m in orders]), 1
+        )
+        l2_reg_w = load / _LINEAR_VARIANCE if l2_reg_w is None else l2_reg_w
+        l2_reg_V = ((sets * rank / _INTERACTION_VARIANCE) ** (1 / orders)).squeeze() if l2_reg_V is None else l2_reg_V
         return cls(jnp.asarray(l2_reg_w, rows.dtype), jnp.asarray(l2_reg_V, rows.dtype))
 
     def by_line(self, lines: int) -> Float[Array, " 1+rank"]:
@@ -45,7 +52,10 @@ def start(key: Array, rows: Rows, rank: int, order: int, init_stdev: Any) -> tup
     # Long rows and large values start smaller, or their first scores would be far off.
     spread = init_stdev * (columns.counts > 0) / columns.scales / jnp.maximum(columns.row_load / 10, 1) ** 0.5
     draws = normal_table(key, rows.n_features, 1 + (order - 1) * rank, rows.dtype) * spread[:, None]
-    V = draws[:, 1:] if order == 2 else draws[:, 1:].reshape(-1, order - 1, rank).swapaxes(0, 1)
+    V = draws[:, 1:]
+    if order > 2:  # a product of more vectors needs longer ones, or it would start too flat to learn
+        longer = [(init_stdev + 1e-12) ** (2 / own - 1) for own in range(2, order + 1)]
+        V = V.reshape(-1, order - 1, rank).swapaxes(0, 1) * jnp.asarray(longer, rows.dtype)[:, None, None]
     if rows.n_classes is None:
         w0 = jnp.zeros((), rows.dtype) if rows.paired else jnp.average(rows.targets, weights=weights)
         return Params(w0, draws[:, 0], V), None

@@ -76,7 +76,7 @@ class SupervisedFM(FMEstimator):
             own = X[:, : self._width]
             self.groups_ = read_groups(given, own, find_fields(own))
         groups = np.pad(self.groups_, (0, X.shape[1] - self._width))
-        layout = {"groups": groups, "pad_to": bucket_size(len(y)), "sweeps": self.solver != "sgd"}
+        layout: dict[str, Any] = {"groups": groups, "pad_to": bucket_size(len(y)), "sweeps": self.solver != "sgd"}
         rows = as_rows(X, y, n_classes=self._n_classes(), sample_weight=weights, **layout)
         self._train(X, rows, None if held_out is None else self._validation(*held_out), self._thinning(rows))
 

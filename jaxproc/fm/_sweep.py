@@ -74,7 +74,8 @@ def sweep(
         after: list[Any] = [0]
         for tier, own in by_tier[:0:-1]:
             after.append(after[-1] + _row_sums(tier, own.value, len(rows)))
-        before, values = 0, []
+        before: Any = 0
+        values = []
         for tier, own in by_tier:
             others = jnp.broadcast_to(before + after.pop(), residual.shape)
             residual, sums, value = _update_tier(tier, own, line[0] == 0, others, weights, residual, stride)

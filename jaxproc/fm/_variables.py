@@ -131,9 +131,7 @@ def _of_numbers(variable: Variable, frame: Any, weights: np.ndarray) -> list[Enc
     edges = np.unique(np.quantile(values, shares, weights=own_weights, method="inverted_cdf"))
     edges = edges if edges[-1] < distinct[-1] else np.unique(np.r_[edges[:-1], distinct[-2:-1]])
     limits = ["-inf", *(_shown(edge, variable) for edge in edges), "inf"]
-    bins = Bins(
-        variable, [*(f"({low}, {high}]" for low, high in pairwise(limits)), _MISSING], edges
-    )
+    bins = Bins(variable, [*(f"({low}, {high}]" for low, high in pairwise(limits)), _MISSING], edges)
     # Whole numbers that repeat may be ids. If they are not, MCMC shrinks their field away.
     maybe_ids = plain and (distinct % 1 == 0).all() and len(distinct) <= size / 2
     return [*([_categories(variable, frame, weights)] if maybe_ids else []), bins, *scaled]

@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from jaxproc._core.checks import require
+from jaxproc._core.checks import require, require_count
 from jaxproc._core.frames import is_frame
 from jaxproc._core.loop import iterate_with_progress
 from jaxproc._core.status import Status
@@ -354,7 +354,7 @@ def _read(events: Any, columns: Columns | None, start: Any, end: Any, time_unit:
 
 
 def _count(value: Any, most: int, name: str = "top") -> int:
-    require(isinstance(value, int | np.integer) and value >= 1, value, name, "must be a whole number from 1")
+    require_count(value, name)
     return max(1, min(int(value), most))
 
 
