@@ -1,5 +1,6 @@
 """Other Hawkes libraries, each used in its fastest way. Their input is prepared outside the timed call."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -33,7 +34,8 @@ def fit(decay: float | None, events: Events) -> Rivals:
         return {"hawkes-rs": lambda: -multivariate.fit(times, events.end).negative_log_likelihood}
     if decay is None or not installed("tick"):
         return {}
-    from tick.hawkes import ModelHawkesExpKernLogLik
+    with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
+        from tick.hawkes import ModelHawkesExpKernLogLik
 
     def tick() -> float:
         model = ModelHawkesExpKernLogLik(decay, n_threads=2).fit(times, end_times=float(events.end))

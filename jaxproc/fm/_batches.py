@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxproc._core.checks import require_memory
-from jaxproc._core.padding import close_bucket_size
+from jaxproc._core.padding import bucket_size, close_bucket_size
 from jaxproc.fm._input import column_counts
 
 # A batch in this part of the rows is cheaper to run over all of them than to look its own rows up.
@@ -18,6 +18,9 @@ _BROAD = 1 / 3
 # So few broad batches are each compiled apart, which runs faster than a loop over them.
 _UNROLLED = 3
 
+# With so few, it also pays to group the rows in tiles that agree on one field, unless there are not many rows.
+_TILE, _LEAST_TO_TILE = 4, 1 << 14
+
 
 class Tier(NamedTuple):
     """Batches of one shape. A batch has a slot for each of its columns, and each entry names its slot."""
@@ -25,11 +28,17 @@ class Tier(NamedTuple):
     columns: Int[Array, "batches slots"]
     """The number of features marks an unused slot. Unused entries point to one."""
     slots: Int[Array, "batches entries"] | None
-    """None if each batch is one column."""
+    """None if each batch is one column. For a tiled field, only the first part of a pattern that repeats."""
     values: Float[Array, "batches entries"] | None
     """None if they are all 1."""
     rows: Int[Array, "batches entries"] | None
     """None if the entries are the rows themselves."""
+
+
+class Layout(NamedTuple):
+    tiers: tuple[Tier, ...]
+    row_order: Int[Array, " places"] | None = None
+    """The row in each of the tiers' places, or one past the last row. None if they are in order."""
 
 
 def find_fields(X: Any) -> np.ndarray:
@@ -49,10 +58,10 @@ def find_fields(X: Any) -> np.ndarray:
     return np.where(broad[runs], runs, -1)
 
 
-def find_tiers(X: Any, fields: np.ndarray, size: int) -> tuple[Tier, ...]:
+def lay_out(X: Any, fields: np.ndarray, size: int) -> Layout:
     """For a dense or CSR matrix that is to be padded to `size` rows. Empty columns are in no tier."""
     if isinstance(X, np.ndarray) or not X.nnz:
-        return (_single_columns(np.flatnonzero(fields >= 0), X, size),)
+        return Layout((_single_columns(np.flatnonzero(fields >= 0), X, size),))
     X = X.tocsc()
     counts = np.diff(X.indptr)
     batch = np.where(counts > 0, fields, -1)
@@ -77,12 +86,37 @@ def find_tiers(X: Any, fields: np.ndarray, size: int) -> tuple[Tier, ...]:
             width = (32 * len(columns) // size).bit_length() // 2
             kind = "broad", number if unrolled else width, not_ones[columns].any()
         alike.setdefault(kind, []).append(columns)
-    return tuple(
-        _single_columns(np.concatenate(members), X, size)
-        if name == "single"
-        else _tier(members, X, size if name == "broad" else None)
-        for (name, *_), members in alike.items()
-    )
+
+    complete = [
+        own for own, count in zip(batches, entries, strict=True) if count == X.shape[0] and not not_ones[own].any()
+    ]
+    tiled = min((own for own in complete if len(own) > 1), key=len, default=None)
+    row_order: Any = None
+    if unrolled and tiled is not None and X.shape[0] >= max(_LEAST_TO_TILE, 4 * _TILE * len(tiled)):
+        row_order = _tiles(X[:, tiled], size)
+        X.resize(size + 1, X.shape[1])
+        X, size = X.tocsr()[row_order].tocsc(), len(row_order)
+
+    def tier_of(name: str, members: list[np.ndarray]) -> Tier:
+        if name == "single":
+            return _single_columns(np.concatenate(members), X, size)
+        tier: Any = _tier(members, X, size if name == "broad" else None)
+        return (
+            tier._replace(slots=tier.slots[:, : size // _TILE])
+            if row_order is not None and members[0] is tiled
+            else tier
+        )
+
+    return Layout(tuple(tier_of(kind[0], members) for kind, members in alike.items()), row_order)
+
+
+def _tiles(field: Any, size: int) -> np.ndarray:
+    """An order of the rows whose parts all have the same pattern in this field. The tiles themselves are scrambled."""
+    counts = np.diff(field.indptr)
+    lengths = -(-counts // _TILE) * _TILE
+    order = np.full(bucket_size(int(lengths.sum())), size, np.int32)
+    order[np.repeat(np.cumsum(lengths) - lengths, counts) + _count_within(counts)] = field.indices
+    return np.random.default_rng(0).permutation(order.reshape(-1, _TILE)).T.ravel()
 
 
 def _colours(X: Any, columns: np.ndarray) -> np.ndarray:

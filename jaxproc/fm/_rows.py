@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxproc._core.padding import close_bucket_size
-from jaxproc.fm._batches import Tier, find_fields, find_tiers
+from jaxproc.fm._batches import Layout, find_fields, lay_out
 from jaxproc.fm._input import read_groups, read_matrix, read_pairs, read_targets, read_weights
 
 _NO_TARGETS = "these rows have no targets; give y to as_rows. Pairs are for SGD"
@@ -36,7 +36,7 @@ class Columns:
     row_load: Float[Array, ""]
     """The mean over the rows of Σⱼ min(xⱼ², 1): for one-hot fields, their number."""
     groups: Int[Array, " features"]
-    tiers: tuple[Tier, ...] | None
+    layout: Layout | None
     n_groups: int = field(metadata={"static": True})
 
     @property
@@ -47,8 +47,13 @@ class Columns:
     @property
     def sweep_order(self) -> np.ndarray:
         """The columns that are not empty, in the order in which a sweep updates them. Host side."""
-        order = np.concatenate([np.zeros(0, int), *(np.ravel(tier.columns) for tier in self.tiers or ())])
+        order = np.concatenate([np.ravel(tier.columns) for tier in self.for_sweeps().tiers])
         return order[order < len(self.counts)]
+
+    def for_sweeps(self) -> Layout:
+        if self.layout is None:
+            raise ValueError("ALS and MCMC need rows from as_rows(X, y) with sweeps=True")
+        return self.layout
 
 
 @jax.tree_util.register_dataclass
@@ -119,8 +124,8 @@ def as_rows(
     if y is None:
         return _assemble(X, 1, size, None, weights, None, None)
     y, fields = read_targets(y, X.shape[0], n_classes, X.dtype), find_fields(X)
-    tiers = find_tiers(X, fields, size) if sweeps else None
-    return _assemble(X, 1, size, y, weights, _columns(X, weights, read_groups(groups, X, fields), tiers), n_classes)
+    layout = lay_out(X, fields, size) if sweeps else None
+    return _assemble(X, 1, size, y, weights, _columns(X, weights, read_groups(groups, X, fields), layout), n_classes)
 
 
 def as_pairs(X: Any, pairs: Any, *, sample_weight: Any = None, pad_to: int | None = None) -> Rows:
@@ -144,13 +149,13 @@ def _assemble(X: Any, together: int, size: int, y: Any, weights: np.ndarray, col
     return jax.device_put(Rows(shelves, y, weights, mask, columns, X.shape[1], n_classes))
 
 
-def _columns(X: Any, weights: np.ndarray, groups: np.ndarray, tiers: Any) -> Columns:
+def _columns(X: Any, weights: np.ndarray, groups: np.ndarray, layout: Layout | None) -> Columns:
     weights, squared = weights.astype(np.float64), X.astype(np.float64) ** 2
     bounded = squared.minimum(1) if hasattr(X, "tocsr") else np.minimum(squared, 1)
     load = (weights @ bounded).sum() / (weights.sum() or 1)
     sums = {"counts": weights @ (X != 0), "squares": weights @ squared, "row_load": load}
     parts: dict[str, Any] = {name: np.asarray(part, X.dtype) for name, part in sums.items()} | {"groups": groups}
-    return Columns(**parts, tiers=tiers, n_groups=close_bucket_size(int(groups.max()) + 1))
+    return Columns(**parts, layout=layout, n_groups=close_bucket_size(int(groups.max()) + 1))
 
 
 def _shelves(X: Any, together: int, size: int) -> tuple[Shelf, ...]:

@@ -8,6 +8,7 @@ With residuals e, the best change in θ, or its conditional mean, is
 where the penalty or prior gives the force and the stiffness. The order is w₀, then w, then each factor of V.
 """
 
+from functools import reduce
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -37,9 +38,9 @@ class Coordinates(NamedTuple):
         """The change, and the new value."""
         precision = curvature + self.stiffness
         jitter = 0 if self.noise is None else self.noise * jnp.sqrt(precision)
-        push = stride * (pull + self.force) + jitter
-        # The divisions come last, since XLA would redo any cheaper step for each row that looks the result up.
-        return push / precision, (self.value * precision + push) / precision
+        # The division comes last, since XLA would redo any cheaper step for each row that looks the result up.
+        change = (stride * (pull + self.force) + jitter) / precision
+        return change, self.value + change
 
 
 def as_table(params: Params) -> Table:
@@ -53,9 +54,11 @@ def sweep(
 ) -> tuple[Params, Array]:
     """The new parameters and residuals. `empty` is the result for columns that have no data."""
     columns, weights = rows.for_training(), rows.masked_weights
-    if not (tiers := columns.tiers):
-        raise ValueError("ALS and MCMC need rows from as_rows(X, y) with sweeps=True")
+    tiers, row_order = columns.for_sweeps()
     shift, w0 = intercept.move(total(weights * residual), weights.sum(), stride)
+    residual -= shift
+    if row_order is not None:
+        residual, weights = (part.at[row_order].get(mode="fill", fill_value=0) for part in (residual, weights))
 
     # Without a penalty, a slope that is only rounding error would send its parameter anywhere.
     stiffness = table.stiffness + jnp.finfo(residual.dtype).eps * columns.squares
@@ -73,7 +76,7 @@ def sweep(
         by_tier = [(tier, Coordinates(*piece.reshape(-1, *tier.columns.shape))) for tier, piece in pieces]
         after: list[Any] = [0]
         for tier, own in by_tier[:0:-1]:
-            after.append(after[-1] + _row_sums(tier, own.value, len(rows)))
+            after.append(after[-1] + _row_sums(tier, own.value, len(residual)))
         before: Any = 0
         values = []
         for tier, own in by_tier:
@@ -83,9 +86,11 @@ def sweep(
             values.append(value.ravel())
         return residual, values
 
-    residual, values = jax.lax.scan(update_line, residual - shift, (jnp.arange(len(parts)), parts))
+    residual, values = jax.lax.scan(update_line, residual, (jnp.arange(len(parts)), parts))
     result = table.value.at[:, order].set(jnp.hstack(values), mode="drop", wrap_negative_indices=False)
     result = jnp.where(columns.counts > 0, result, empty)
+    if row_order is not None:
+        residual = jnp.zeros(len(rows), residual.dtype).at[row_order].set(residual, mode="drop")
     return Params(w0, result[0], result[1:].T), residual
 
 
@@ -93,11 +98,11 @@ def _update_tier(
     tier: Tier, coordinates: Coordinates, is_linear: Array, others: Array, weights: Array, residual: Array, stride: Any
 ) -> tuple[Array, Array, Array]:
     """The new residuals, Σ v·x over this tier for each row, and the new values. `others` is that over the rest."""
-    alone = len(tier.columns) == 1 and tier.rows is None
+    alone, size = len(tier.columns) == 1 and tier.rows is None, len(residual)
 
     def update(carry: tuple[Array, Array], inputs: tuple[Tier, Coordinates]) -> tuple[Any, Array]:
         (residual, sums), (batch, own) = carry, inputs
-        partners = sums if alone else _at_rows(batch, sums) - _terms(batch, own.value)
+        partners = sums if alone else _at_rows(batch, sums) - _terms(batch, own.value, size)
         partners = jnp.where(is_linear, 1, partners)
         slope = partners if batch.values is None else batch.values * partners
         weighted = _at_rows(batch, weights) * slope
@@ -105,32 +110,35 @@ def _update_tier(
         if batch.slots is None:
             pull, curvature = map(total, products)
         else:
-            pull, curvature = sum_pair_by(*products, batch.slots, len(own.value))
+            first, second = (reduce(jnp.add, jnp.split(part, len(part) // len(batch.slots))) for part in products)
+            pull, curvature = sum_pair_by(first, second, batch.slots, len(own.value))
         change, value = own.move(pull, curvature, stride)
-        moved = _terms(batch, change)
-        sums = partners + _terms(batch, value) if batch.rows is None else _add(batch, sums, moved)
+        moved = _terms(batch, change, size)
+        sums = partners + _terms(batch, value, size) if batch.rows is None else _add(batch, sums, moved)
         return (_add(batch, residual, -moved * partners), sums), value
 
     if alone:
         batch, own = jax.tree.map(lambda part: part[0], (tier, coordinates))
         (residual, _), value = update((residual, others), (batch, own))
-        return residual, _terms(batch, value), value[None]
-    start = residual, others + _row_sums(tier, coordinates.value, len(residual))
+        return residual, _terms(batch, value, size), value[None]
+    start = residual, others + _row_sums(tier, coordinates.value, size)
     (residual, sums), values = jax.lax.scan(update, start, (tier, coordinates))
     return residual, sums - others, values
 
 
 def _row_sums(tier: Tier, values: Array, size: int) -> Array:
     def add(sums: Array, inputs: tuple[Tier, Array]) -> tuple[Array, None]:
-        return _add(inputs[0], sums, _terms(*inputs)), None
+        return _add(inputs[0], sums, _terms(*inputs, size)), None
 
     return jax.lax.scan(add, jnp.zeros(size, values.dtype), (tier, values), unroll=len(values) <= 8)[0]
 
 
-def _terms(batch: Tier, values: Array) -> Array:
+def _terms(batch: Tier, values: Array, n_rows: int) -> Array:
     """value·x for each entry of one batch."""
     terms = values if batch.slots is None else take(values, batch.slots)
-    return terms if batch.values is None else terms * batch.values
+    if batch.values is not None:
+        return terms * batch.values
+    return jnp.tile(terms, n_rows // len(terms)) if batch.rows is None else terms
 
 
 def _at_rows(batch: Tier, vector: Array) -> Array:

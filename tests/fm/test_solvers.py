@@ -44,13 +44,27 @@ def test_a_sweep_is_the_references_and_never_raises_the_objective(kind, n_classe
     assert state.params.V.dtype == rows.dtype
 
 
+def test_a_sweep_over_tiled_rows(rng):
+    X, y, _ = ratings(n_rows=17_001)
+    X = sparse.hstack([X, rng.normal(size=(17_001, 1)), sparse.random_array((17_001, 3), density=0.01, rng=rng)])
+    weights = rng.random(17_001)
+    rows = fm.as_rows(X, y, sample_weight=weights, pad_to=17_010)
+    assert rows.columns.layout.row_order is not None
+    before = fm.als_init(KEY, rows, 2, 1.0, 2.0)
+    state, info = fm.als_step(before, rows)
+    assert_close(
+        state.params, reference.als_sweep(before.params, X, y, (1, 2), rows.columns.sweep_order, weights), 1e-4
+    )
+    assert_close(info.objective, reference.objective(state.params, X.toarray(), y, (1, 2), weights), 1e-5)
+
+
 def test_fields_are_batches_and_prior_groups(rng):
     X = mixed(rng, 400)
     columns = fm.as_rows(X, np.zeros(400)).columns
     groups = np.asarray(columns.groups)
     assert [len(set(part)) for part in np.split(groups[:27], [4, 13, 16, 22])] == [1] * 5
     assert (len(set(groups)), len(set(groups[27:]))) == (6, 1)
-    for batch in (batch[batch < X.shape[1]] for tier in columns.tiers for batch in np.asarray(tier.columns)):
+    for batch in (batch[batch < X.shape[1]] for tier in columns.layout.tiers for batch in np.asarray(tier.columns)):
         assert np.count_nonzero(X[:, batch], axis=1).max() <= 1
 
 
