@@ -1,4 +1,4 @@
-"""Factorization machines: pure kernels, and a Flax layer on top of them.
+"""Factorization machines: pure kernels and solvers, and estimators and a Flax layer on top of them.
 
 >>> import numpy as np
 >>> from jaxproc import fm

@@ -48,8 +48,8 @@ class FMClassifier(ClassifierMixin, SupervisedFM):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """(rows, classes): the mean over the draws."""
-        shares = self._over_draws(X, mean_of_draws)[:, self._ranks]
-        return shares / shares.sum(1, keepdims=True)
+        shares = self._over_draws(X, mean_of_draws).take(self._ranks, 1)
+        return shares / (shares @ np.ones((len(self._ranks), 1)))
 
     def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
         """(rows, classes, 2) limits that hold each class's probability with this posterior probability."""

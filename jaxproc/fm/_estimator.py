@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxproc._core.checks import require, require_count
+from jaxproc._core.checks import RowError, require, require_count
 from jaxproc._core.frames import column_names, is_frame
 from jaxproc._core.padding import bucket_size, close_bucket_size
 from jaxproc.fm._batches import find_fields
@@ -20,7 +20,7 @@ from jaxproc.fm._encoder import FrameEncoder
 from jaxproc.fm._input import read_matrix
 from jaxproc.fm._inspection import Features, Pair, aligned_mean, strongest_pairs
 from jaxproc.fm._predict import Params
-from jaxproc.fm._rows import Rows, as_rows
+from jaxproc.fm._rows import Rows, rows_to_predict
 from jaxproc.fm._run import Run, Thinning, Validation, as_key, key_words, response
 from jaxproc.fm._sgd import sgd_init
 
@@ -215,17 +215,18 @@ class FMEstimator(BaseEstimator):
 
     def _over_draws_of_matrix(self, X: Any, summarise: Callable[[np.ndarray], Any], kernel: Any) -> Any:
         draws, n_rows = self._run.draws, X.shape[0]
-        length = -(-n_rows // -(-n_rows // max(256, _NUMBERS_AT_ONCE // len(draws))))
+        blocks = -(-n_rows // max(256, _NUMBERS_AT_ONCE // max(len(draws), 32)))
+        length = -(-n_rows // blocks)
         summaries = []
         for first in range(0, n_rows, length):
             block = X if length == n_rows else X[first : first + length]
-            rows = as_rows(block, pad_to=bucket_size(length))
+            rows = rows_to_predict(block, bucket_size(length))
             results = np.stack([kernel(draw, rows) for draw in draws])[:, : block.shape[0]]
-            finite = np.isfinite(results).all(0).reshape(block.shape[0], -1).all(1)
-            problem = "is not finite: its values are too large for this model"
-            require(finite, np.full(len(finite), "ŷ"), "the score", problem, first + np.arange(len(finite)))
+            if not np.isfinite(results).all():
+                row = first + int(np.nonzero(~np.isfinite(results))[1].min())
+                raise RowError("the score", row, "is not finite: its values are too large for this model")
             summaries.append(summarise(results))
-        return jax.tree.map(lambda *parts: np.concatenate(parts), *summaries)
+        return jax.tree.map(lambda *parts: np.concatenate(parts), *summaries) if len(summaries) > 1 else summaries[0]
 
 
 def mean_of_draws(results: np.ndarray) -> np.ndarray:

@@ -75,7 +75,7 @@ class Interval(NamedTuple):
 
 def class_probabilities(scores: Float[Array, " n"], cutpoints: Float[Array, " classes-1"]) -> Float[Array, "n classes"]:
     """Each from the nearer tail, so that small ones keep their digits."""
-    distances = cutpoints - scores[:, None]
-    below = jnp.diff(ndtr(distances), axis=1, prepend=0, append=1)
-    above = -jnp.diff(ndtr(-distances), axis=1, prepend=1, append=0)
-    return jnp.where(jnp.pad(distances > 0, ((0, 0), (1, 0))), above, below)
+    distances = cutpoints[:, None] - scores
+    tails = [0, *jnp.where(distances > 0, -1, 1) * ndtr(-jnp.abs(distances)), 0]
+    passed = [False, *(distances > 0), True]
+    return jnp.stack([(passed[c + 1] != passed[c]) + (tails[c + 1] - tails[c]) for c in range(len(cutpoints) + 1)], 1)

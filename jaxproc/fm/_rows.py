@@ -137,6 +137,11 @@ def as_pairs(X: Any, pairs: Any, *, sample_weight: Any = None, pad_to: int | Non
     return _assemble(X, 2, _padded_size(len(pairs), pad_to), None, weights, columns, None)
 
 
+def rows_to_predict(X: Any, size: int) -> Rows:
+    """For a matrix that `read_matrix` has already checked."""
+    return _assemble(X, 1, size, None, np.ones(X.shape[0], X.dtype), None, None)
+
+
 def _padded_size(n_rows: int, pad_to: int | None) -> int:
     if pad_to is not None and pad_to < n_rows:
         raise ValueError(f"cannot pad {n_rows} rows to {pad_to}")
@@ -188,4 +193,6 @@ def _entries(X: Any, middle: tuple[int, ...], size: int) -> tuple[Any, Any]:
 
 
 def _padded(array: np.ndarray, size: int, fill: int = 0) -> Any:
+    if len(array) == size:
+        return array
     return np.concatenate([array, np.full((size - len(array), *array.shape[1:]), fill, array.dtype)])

@@ -18,7 +18,7 @@ from jaxproc.fm._gibbs import Prior, gibbs_init
 from jaxproc.fm._input import read_groups, read_matrix, read_weights
 from jaxproc.fm._inspection import split_r_hat
 from jaxproc.fm._predict import Params, predict
-from jaxproc.fm._rows import Rows, as_rows
+from jaxproc.fm._rows import Rows, as_rows, rows_to_predict
 from jaxproc.fm._run import Thinning
 
 _ROWS_FOR_R_HAT = 256
@@ -141,7 +141,7 @@ class SupervisedFM(FMEstimator):
         def loss(responses: np.ndarray) -> float:
             return float(np.average(self._losses(responses[: len(y)], y), weights=weights))
 
-        return as_rows(X, pad_to=bucket_size(len(y))), loss
+        return rows_to_predict(X, bucket_size(len(y))), loss
 
     def _require_draws(self, what: str, least: int = 2) -> None:
         check_is_fitted(self)
