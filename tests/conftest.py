@@ -16,6 +16,18 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def _quick_compilation(request):
+    jax.config.update("jax_disable_most_optimizations", request.node.get_closest_marker("heavy") is None)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _release_compiled_code():
+    """Each program maps memory of its own, and the whole suite's would pass Linux's limit for one process."""
+    yield
+    jax.clear_caches()
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

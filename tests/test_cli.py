@@ -56,6 +56,7 @@ def test_bad_input_is_one_message(content, options, message, command):
     assert message in err
 
 
+@pytest.mark.heavy
 def test_the_demo_finds_what_it_planted(capsys):
     assert main(["demo"]) == 0
     out = capsys.readouterr().out

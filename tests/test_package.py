@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from jaxproc import fm, graphgru, hawkes
+from jaxproc._core import code_space
 
 ROOT = Path(__file__).parents[1]
 HEAVY = {"flax", "sklearn", "matplotlib", "duckdb", "narwhals", "optax", "jaxproc.reference"}
@@ -46,6 +47,19 @@ def test_exports_exist_and_docstring_examples_hold(family):
     assert all(hasattr(family, name) for name in family.__all__)
     failed, attempted = doctest.testmod(family)
     assert (failed, attempted > 0) == (0, True)
+
+
+def test_compiled_code_is_let_go_only_near_the_limit_on_memory_maps(tmp_path, monkeypatch):
+    cleared = []
+    monkeypatch.setattr("jax.clear_caches", lambda: cleared.append(True))
+    for name, content in {"_MAPS": "map\n" * 900, "_LIMIT": ""}.items():
+        (tmp_path / name).write_text(content)
+        monkeypatch.setattr(code_space, name, tmp_path / name)
+    for limit, expected in [("2000", []), ("1000", [True])]:
+        (tmp_path / "_LIMIT").write_text(limit)
+        monkeypatch.setattr(code_space, "_last_look", -10)
+        code_space.make_room_for_code()
+        assert cleared == expected
 
 
 def python_blocks(page):

@@ -74,6 +74,7 @@ def test_gzip_odd_names_and_quoted_lines(read):
         ("2024-03-13T09:05:00Z", "2024-04-02T19:30:00+02:00"),
         ("2024-03-13T09:05Z", "2024-04-02T19:30+02:00"),
         ("202403130905", "202404021730"),
+        ("20240313 09:05", "20240402T173000"),
         ("1710320700", "1712079000.0"),
         ("1710320700000", "1712079000000"),
     ],
@@ -82,9 +83,15 @@ def test_spellings_of_dates(cells, read):
     assert (read("\n".join(["when", *cells]), ["when"]).times("when", unix=True) == DATES).all()
 
 
+def test_one_mistyped_date_does_not_make_the_rest_numbers(read):
+    with pytest.raises(ValueError, match="'20240132' in row 12 is not a date"):
+        read("t\n" + "".join(f"202401{day}\n" for day in range(20, 33)), ["t"]).times("t")
+
+
 def test_numbers_stay_numbers(read):
     assert read("t\n1,5\n2\n", ["t"]).times("t", unix=True).tolist() == [1.5, 2]
     assert read("t\n1700000000000000001\n", ["t"]).times("t").tolist() == [1700000000000000001]
+    assert read("t,u\nNA,1\n,2\nx,3\n", ["t"]).labels("t").tolist() == [None, None, "x"]
     assert np.isnan(read("t,u\nNA,1\n,2\n3,3\n", ["t"]).numbers("t")).tolist() == [True, True, False]
 
 

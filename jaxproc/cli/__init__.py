@@ -3,6 +3,7 @@
 import argparse
 import io
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -19,7 +20,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not lose the fit
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        import_module(f"jaxproc.cli.{options.module}").run(options)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: print(f"jaxproc: warning: {message}", file=sys.stderr)
+            import_module(f"jaxproc.cli.{options.module}").run(options)
     except KeyboardInterrupt:
         return 130
     except OSError as error:

@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxproc._core.checks import RowError
+from jaxproc._core.checks import RowError, require_count
 from jaxproc.hawkes import HawkesProcess
 from jaxproc.tables import Table, read_table
 
-_NOTHING = np.array(None)
-
 
 def run(options: argparse.Namespace) -> None:
+    require_count(options.links, "--links", 0)
     roles = {role: getattr(options, role) for role in ("time", "type", "marks", "text", "coords", "size", "sequence")}
     names = [name for value in roles.values() if value for name in ([value] if isinstance(value, str) else value)]
     table = read_table(options.file, list(dict.fromkeys(names)), options.decimal, options.date_order)
@@ -38,10 +37,9 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _frame(table: Table, options: argparse.Namespace, unix: bool) -> dict[str, np.ndarray]:
-    frame = {name: table.text(name) for name in options.text}
+    frame = {name: table.labels(name) for name in options.text}
     for name in options.marks:
-        cells = table.text(name)
-        frame[name] = table.numbers(name) if table.is_numeric(name) else np.where(cells == "", _NOTHING, cells)
+        frame[name] = table.numbers(name) if table.is_numeric(name) else table.labels(name)
     for name in filter(None, [options.type, options.sequence]):
         frame[name] = np.where(table.text(name) == "", "(blank)", table.text(name))
     for name in filter(None, [*options.coords, options.size]):
@@ -64,7 +62,7 @@ def _window_edge(table: Table, options: argparse.Namespace, edge: str, unix: boo
 
 def _report(model: HawkesProcess) -> dict[str, Any]:
     def plain(values: Any) -> Any:
-        return np.where(np.isfinite(values), values, _NOTHING).tolist()
+        return np.where(np.isfinite(values), values, np.array(None)).tolist()
 
     return {
         "n_events": model.n_events_,

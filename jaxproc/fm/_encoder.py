@@ -12,7 +12,7 @@ from jaxproc._core.checks import require, require_length
 from jaxproc._core.frames import column, column_names
 from jaxproc._core.labels import as_text, find_among
 from jaxproc.fm._crosses import find_crosses
-from jaxproc.fm._input import read_weights
+from jaxproc.fm._input import read_counts
 from jaxproc.fm._variables import Scaled, encodings_of
 
 
@@ -48,17 +48,18 @@ class FrameEncoder(TransformerMixin, BaseEstimator):
         n_rows = _length(frame, names)
         if y is not None:
             require_length(y, "y", n_rows)
-        weights = read_weights(sample_weight, n_rows)
+            y = np.asarray(y, float) if np.asarray(y).dtype.kind in "biuf" else None
+        weights = read_counts(sample_weight, n_rows)
         self.feature_names_in_ = np.array(names, object)
-        self._encodings = [own for name in names for own in encodings_of(frame, name, name in forced, weights)]
+        self._encodings = [own for name in names for own in encodings_of(frame, name, name in forced, weights, y)]
         sources = [names.index(own.variable.column) for own in self._encodings]
 
         self._crosses: dict[tuple[int, int], list[int]] = {}
         fields = [number for number, own in enumerate(self._encodings) if not isinstance(own, Scaled)]
-        if self.crosses and y is not None and np.asarray(y).dtype.kind in "biuf":
+        if self.crosses and y is not None:
             codes, used = [own for own, _ in self._entries(frame)], weights > 0
             candidates = [codes[field][used] for field in fields], [sources[field] for field in fields]
-            for first, second in find_crosses(*candidates, np.asarray(y, float)[used], weights[used]):
+            for first, second in find_crosses(*candidates, y[used], weights[used]):
                 pair = fields[first], fields[second]
                 self._crosses[pair] = np.unique(self._cells(pair, codes)[used]).tolist()
         self.crosses_ = [tuple(self._encodings[field].variable.name for field in pair) for pair in self._crosses]

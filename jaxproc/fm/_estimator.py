@@ -9,12 +9,14 @@ import jax
 import numpy as np
 from scipy.sparse import csr_array
 from sklearn.base import BaseEstimator
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxproc._core.checks import RowError, require, require_count
-from jaxproc._core.frames import column_names, is_frame
+from jaxproc._core.checks import RowError, require, require_count, require_length
+from jaxproc._core.code_space import make_room_for_code
+from jaxproc._core.frames import column, column_names, is_frame
 from jaxproc._core.padding import bucket_size, close_bucket_size
+from jaxproc._core.seeds import seed_of
 from jaxproc.fm._batches import find_fields
 from jaxproc.fm._encoder import FrameEncoder
 from jaxproc.fm._input import read_matrix
@@ -22,6 +24,7 @@ from jaxproc.fm._inspection import Features, Pair, aligned_mean, strongest_pairs
 from jaxproc.fm._predict import Params
 from jaxproc.fm._rows import Rows, rows_to_predict
 from jaxproc.fm._run import Run, Thinning, Validation, as_key, key_words, response
+from jaxproc.fm._scaling import Scaling
 from jaxproc.fm._sgd import sgd_init
 
 # Predictions are made for a block of rows at a time, so that all the draws' results hold about this many numbers.
@@ -43,7 +46,7 @@ class FMEstimator(BaseEstimator):
         l2_reg_V: Likewise for ‖V‖².
         init_stdev: The spread of the starting values.
         optimizer: For SGD, any Optax optimiser. By default, AdaGrad.
-        learning_rate: For that default.
+        learning_rate: For that default: 0.1, or less for rows of over ten features.
         batch_size: For SGD, the rows to a step.
         n_chains: Independent runs, whose predictions are averaged.
         categorical: A frame's columns of numbers that are only labels.
@@ -72,7 +75,7 @@ class FMEstimator(BaseEstimator):
     l2_reg_V: float | None = None
     init_stdev: float = 0.1
     optimizer: Any = None
-    learning_rate: float = 0.1
+    learning_rate: float | None = None
     batch_size: int | None = None
     n_chains: int = 1
     categorical: Sequence[str] = ()
@@ -130,38 +133,50 @@ class FMEstimator(BaseEstimator):
         require_count(self.order, "order", 2)
         require_count(1 if self.batch_size is None else self.batch_size, "batch_size")
         for name in ("l2_reg_w", "l2_reg_V", "init_stdev", "learning_rate"):
-            if (value := getattr(self, name)) is not None or not name.startswith("l2"):
+            if (value := getattr(self, name)) is not None or name == "init_stdev":
                 require(isinstance(value, Real) and 0 <= float(value) < np.inf, value, name, "must be a number from 0")
+        if self.optimizer is not None and not hasattr(self.optimizer, "update"):
+            raise ValueError(f"optimizer must be one such as optax.adam(0.01), not {self.optimizer!r}")
         require(0 < self.validation_fraction < 1, self.validation_fraction, "validation_fraction", "must be in (0, 1)")
         if not self._resuming:
             self.__dict__.pop("_run", None)
             self._fitted_structure = self._structure()
-            self._seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+            self._seed = seed_of(self.random_state)
         for name, value in self._structure().items():
             if value != self._fitted_structure[name]:
                 raise ValueError(f"{name} has changed since the last fit, so a warm start cannot go on from it")
 
     def _read_training(self, X: Any, y: Any = None, weights: Any = None) -> Any:
-        if not self._resuming:
-            self.encoder_ = FrameEncoder(self.categorical).fit(X, y, weights) if _has_names(X) else None
-            if self.encoder_ is not None:
-                self.feature_names_in_ = self.encoder_.feature_names_in_
-                self.n_features_in_ = len(self.feature_names_in_)
-            elif len(self.categorical):
-                raise ValueError("categorical names the columns of a frame, but X has no column names")
-        return self._read(X, reset=not self._resuming)
+        if self._resuming:
+            return self._read(X)
+        self._scaling: Scaling | None = None
+        self.encoder_ = FrameEncoder(self.categorical).fit(X, y, weights) if _needs_encoding(X) else None
+        if self.encoder_ is not None:
+            self.feature_names_in_ = self.encoder_.feature_names_in_
+            self.n_features_in_, self._width = len(self.feature_names_in_), len(self.encoder_.groups_)
+            return self._read(X)
+        if len(self.categorical):
+            raise ValueError("categorical names the columns of a frame, but X has no column names")
+        X = validate_data(self, X, accept_sparse=True, ensure_all_finite=False)
+        self._width, weights = X.shape[1], np.ones(X.shape[0]) if weights is None else weights
+        require_length(weights, "y", X.shape[0])
+        if not self._has_own_penalties():
+            self._scaling = Scaling.of(read_matrix(X, dtype=np.float64), weights, centred=self.order == 2)
+        return self._read(X)
 
-    def _read(self, X: Any, reset: bool = False) -> Any:
+    def _has_own_penalties(self) -> bool:
+        """Those are meant for the columns as they were given."""
+        return self.l2_reg_w is not None or self.l2_reg_V is not None
+
+    def _read(self, X: Any) -> Any:
         """X as a matrix, with empty columns added so that matrices of similar width share compiled code."""
         if self.encoder_ is None:
-            X = validate_data(self, X, reset=reset, accept_sparse=True, ensure_all_finite=False)
+            X = validate_data(self, X, reset=False, accept_sparse=True, ensure_all_finite=False)
         elif is_frame(X):
             X = self.encoder_.transform(X)
         else:
             raise ValueError(f"this model was fitted to a frame, so X must be one with {[*self.feature_names_in_]}")
-        X = read_matrix(X)
-        if reset:
-            self._width = X.shape[1]
+        X = read_matrix(X if self._scaling is None else self._scaling.apply(read_matrix(X, dtype=np.float64)))
         width = min(bucket_size(self._width), close_bucket_size(self._width))
         if isinstance(X, np.ndarray):
             return np.pad(X, ((0, 0), (0, width - self._width)))
@@ -172,6 +187,7 @@ class FMEstimator(BaseEstimator):
         return sgd_init(key, rows, self.rank, self.l2_reg_w, self.l2_reg_V, self.init_stdev, **options)
 
     def _train(self, X: Any, rows: Rows, validation: tuple[Rows, Any] | None, thinning: Thinning | None) -> Self:
+        make_room_for_code()
         starts = [self._initial_state(as_key(key_words(self._seed, 0, chain)), rows) for chain in range(self.n_chains)]
         if self._resuming:
             run = replace(self._run, states=list(map(_with_settings_of, self._run.states, starts)))
@@ -182,7 +198,7 @@ class FMEstimator(BaseEstimator):
         run = run.go_on(rows, self.n_iter, thinning, checks, self.progress)
         self._run: Run = run
         sources = _fields_as_sources(X)[: self._width] if self.encoder_ is None else self.encoder_.sources_
-        self._features = Features.of(rows.for_training(), sources)
+        self._features = Features.of(rows.for_training(), sources, 1 if self._scaling is None else self._scaling.scales)
         self.w0_, self.w_, V = self._in_own_units(run.states[0].params)
         self.V_ = V.swapaxes(-1, -2)
         self.n_iter_ = run.steps
@@ -196,9 +212,10 @@ class FMEstimator(BaseEstimator):
     def _in_own_units(self, params: Params) -> Params:
         (origin, unit), (w0, w, V) = self._units(), (np.asarray(part, np.float64) for part in params)
         orders = 2 if V.ndim == 2 else np.arange(2, len(V) + 2)[:, None, None]
-        return Params(
-            float(origin + unit * w0), unit * w[: self._width], (unit ** (1 / orders) * V)[..., : self._width, :]
+        params = Params(
+            float(origin + unit * w0), unit * w[: self._width], unit ** (1 / orders) * V[..., : self._width, :]
         )
+        return params if self._scaling is None else self._scaling.undo(params)
 
     def _vectors(self) -> Callable[[], Iterator[np.ndarray]]:
         """A way to go over each draw's vectors of order 2, one at a time."""
@@ -238,9 +255,11 @@ def _fields_as_sources(X: Any) -> np.ndarray:
     return np.where(fields < 0, -1 - np.arange(len(fields)), fields)[:, None]
 
 
-def _has_names(X: Any) -> bool:
-    """A frame whose columns are only numbered is a matrix."""
-    return is_frame(X) and any(isinstance(name, str) for name in column_names(X))
+def _needs_encoding(X: Any) -> bool:
+    """A frame of numbers whose columns are only numbered is a matrix."""
+    return is_frame(X) and any(
+        isinstance(name, str) or column(X, name).dtype.kind not in "biuf" for name in column_names(X)
+    )
 
 
 def _with_settings_of(state: Any, fresh: Any) -> Any:

@@ -11,7 +11,7 @@ from jaxproc._core.labels import encode
 _DENSE = 0.9
 
 
-def read_matrix(X: Any, settle_format: bool = False) -> Any:
+def read_matrix(X: Any, settle_format: bool = False, dtype: Any = None) -> Any:
     """A dense array, or CSR with sorted, distinct, non-zero entries.
 
     With `settle_format` the values choose between the two, so that every format leads to the same model.
@@ -21,7 +21,7 @@ def read_matrix(X: Any, settle_format: bool = False) -> Any:
     X = X if hasattr(X, "tocsr") else np.asarray(X)
     if X.ndim != 2 or not X.shape[1] or X.dtype.kind not in "biuf":
         raise ValueError(f"X must be a matrix of numbers, but has shape {X.shape} and dtype {X.dtype}")
-    dtype = float_dtype(X.dtype)
+    dtype = dtype or float_dtype(X.dtype)
     if isinstance(X, np.ndarray):
         X = _finite(X, "the value", dtype)
         return csr_array(X) if settle_format and np.count_nonzero(X) < _DENSE * len(X) * X.any(0).sum() else X
@@ -62,6 +62,12 @@ def read_weights(weights: Any, n_rows: int) -> np.ndarray:
     if not weights.any():
         raise ValueError("every sample_weight is zero; at least one must be positive")
     return weights.astype(np.float64)
+
+
+def read_counts(weights: Any, n_rows: int) -> np.ndarray:
+    """Weights as numbers of rows. If all together are hardly one row, they were normalised, and are scaled back."""
+    weights = read_weights(weights, n_rows)
+    return weights * (np.count_nonzero(weights) / weights.sum()) if 0 < weights.sum() < 1.5 else weights
 
 
 def read_pairs(pairs: Any, n_rows: int) -> np.ndarray:

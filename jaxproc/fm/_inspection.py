@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,14 +25,14 @@ class Pair(NamedTuple):
 
 class Features(NamedTuple):
     sizes: np.ndarray
-    """The root mean square of each feature's non-zero values in training, or 0 if it had none."""
+    """The root mean square of each feature's non-zero values in training, after any centring; or 0."""
     sources: np.ndarray
     """(features, k): the fields or columns that each was made from. Features that share one make no pair."""
 
     @classmethod
-    def of(cls, columns: Columns, sources: np.ndarray) -> "Features":
+    def of(cls, columns: Columns, sources: np.ndarray, scales: Any) -> "Features":
         squares, counts = (np.asarray(part, np.float64)[: len(sources)] for part in (columns.squares, columns.counts))
-        return cls(np.sqrt(squares / np.where(counts > 0, counts, 1)), sources)
+        return cls(scales * np.sqrt(squares / np.where(counts > 0, counts, 1)), sources)
 
 
 def aligned_mean(draws: Draws) -> np.ndarray:

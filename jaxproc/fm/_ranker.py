@@ -8,7 +8,7 @@ import numpy as np
 from jaxproc._core.checks import require
 from jaxproc._core.padding import bucket_size
 from jaxproc.fm._estimator import FMEstimator, mean_of_draws
-from jaxproc.fm._input import read_pairs, read_weights
+from jaxproc.fm._input import read_counts, read_pairs
 from jaxproc.fm._rows import as_pairs
 
 
@@ -29,7 +29,7 @@ class FMRanker(FMEstimator):
         self._begin_fit()
         X = self._read_training(X)
         pairs = read_pairs(pairs, X.shape[0])
-        weights, validation_weights = read_weights(sample_weight, len(pairs)), None
+        weights, validation_weights = read_counts(sample_weight, len(pairs)), None
         if pairs_val is None and X_val is not None:
             raise ValueError("X_val needs pairs_val")
         if pairs_val is None and self.early_stopping:

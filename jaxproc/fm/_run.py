@@ -1,5 +1,6 @@
 """A fit under way, on the host: its chains, the draws that it keeps, and when it stops."""
 
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -27,11 +28,12 @@ class Thinning:
     burn_in: float
     capacity: int
 
-    def wanted(self, steps: int) -> range:
+    def wanted(self, since: int, now: int) -> range:
         """Those after the burn-in and the warm-up, at the shortest stride of 1, 2, 4, … that fits."""
+        steps = now - since
         skipped = max(int(self.burn_in * steps), min(WARM_UP, steps // 2))
         stride = 1 << ((steps - skipped - 1) // self.capacity).bit_length()
-        return range(skipped + stride - skipped % stride, steps + 1, stride)
+        return range(since + skipped + stride - skipped % stride, now + 1, stride)
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,9 @@ class Run:
     """The states that predictions average, by step."""
     objectives: list[float] = field(default_factory=list)
     validation_losses: list[float] = field(default_factory=list)
+    checksum: int | None = None
+    since: int = 0
+    """The run has been on the data with this checksum since this step. Draws for other data are not kept."""
 
     @property
     def steps(self) -> int:
@@ -64,6 +69,8 @@ class Run:
         self, rows: Rows, n_steps: int, thinning: Thinning | None, validation: Validation | None, progress: bool
     ) -> "Run":
         """The run after more steps. Without `thinning` it keeps one step: the last, or the best if it may stop."""
+        if (checksum := _checksum(rows)) != self.checksum:
+            self = replace(self, kept={}, checksum=checksum, since=self.steps)
         states, kept, objectives, losses = self.states, dict(self.kept), list(self.objectives), []
         total = None if validation is None else _summed_responses(self.draws, validation.rows)
         best, best_step = states, self.steps
@@ -74,7 +81,7 @@ class Run:
                 # The step before is checked while this one runs.
                 objectives += _checked(infos, step - 1)
                 states, infos = [state for state, _ in moves], [info for _, info in moves]
-                wanted = range(step, step + 1) if thinning is None else thinning.wanted(step)
+                wanted = range(step, step + 1) if thinning is None else thinning.wanted(self.since, step)
                 dropped = [state for old in [old for old in kept if old not in wanted] for state in kept.pop(old)]
                 kept |= {step: states} if step in wanted else {}
                 bar.update()
@@ -116,6 +123,15 @@ def _advance(state: Any, rows: Rows, words: Array) -> tuple[Any, StepInfo]:
     if isinstance(state, ALSState):
         return als_step(state, rows)
     return (gibbs_step if isinstance(state, GibbsState) else sgd_epoch)(as_key(words), state, rows)
+
+
+def _checksum(rows: Rows) -> int:
+    return hash(
+        tuple(
+            zlib.crc32(np.ascontiguousarray(part).data)
+            for part in jax.tree.leaves((rows.shelves, rows.y, rows.weights))
+        )
+    )
 
 
 def _summed_responses(states: list[Any], rows: Rows) -> Any:

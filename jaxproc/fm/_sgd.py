@@ -52,7 +52,7 @@ def sgd_init(
     *,
     order: int = 2,
     optimizer: Any = None,
-    learning_rate: Any = 0.1,
+    learning_rate: Any = None,
     batch_size: int | None = None,
 ) -> SGDState:
     """A random start.
@@ -65,12 +65,13 @@ def sgd_init(
         l2_reg_V: Likewise.
         init_stdev: The spread of the starting values.
         order: The highest order of interaction.
-        optimizer: Any Optax optimiser, which sees the mean gradient of a batch. By default, AdaGrad.
-        learning_rate: For that default.
+        optimizer: Any Optax optimiser that needs only the batch's mean gradient. By default, AdaGrad.
+        learning_rate: For that default: 0.1, or less for rows of over ten features.
         batch_size: Rows to a step. By default a 64th of them, from 16 to 1,024.
     """
     params, cutpoints = start(key, rows, rank, order, init_stdev)
     params = params._replace(w=jnp.zeros_like(params.w))
+    learning_rate = 1 / jnp.maximum(rows.for_training().row_load, 10) if learning_rate is None else learning_rate
     penalties, rate = Penalties.of(rows, rank, l2_reg_w, l2_reg_V, order), jnp.asarray(learning_rate, rows.dtype)
     state = SGDState(params, cutpoints, penalties, rate, None, optimizer, batch_size)
     return replace(state, optimizer_state=state.transformation.init(params))

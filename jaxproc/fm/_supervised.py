@@ -10,12 +10,13 @@ from sklearn.utils import column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
 from jaxproc._core.checks import require, require_length
+from jaxproc._core.labels import is_missing
 from jaxproc._core.padding import bucket_size
 from jaxproc.fm._als import als_init
 from jaxproc.fm._batches import find_fields
 from jaxproc.fm._estimator import FMEstimator
 from jaxproc.fm._gibbs import Prior, gibbs_init
-from jaxproc.fm._input import read_groups, read_matrix, read_weights
+from jaxproc.fm._input import read_counts, read_groups, read_matrix
 from jaxproc.fm._inspection import split_r_hat
 from jaxproc.fm._predict import Params, predict
 from jaxproc.fm._rows import Rows, as_rows, rows_to_predict
@@ -56,12 +57,12 @@ class SupervisedFM(FMEstimator):
         if y is None or (X_val is None) != (y_val is None):
             raise ValueError("fit requires y to be passed, but the target y is None; X_val and y_val go together")
         y = column_or_1d(y, warn=True)
+        y = np.array(y.tolist()) if y.dtype.kind == "O" and not is_missing(y).any() else y
         require(len(y) > 0, len(y), "the length of y", "is too small: a fit needs a row")
-        weights = read_weights(sample_weight, len(y))
+        weights = read_counts(sample_weight, len(y))
         y = self._targets(self._learn_targets(y, weights), weights > 0)
         X = self._read_training(X, y, weights)
         require_length(y, "y", X.shape[0])
-        X, y, weights = _settled(X, y, weights)
 
         held_out = None
         if X_val is not None:
@@ -69,8 +70,9 @@ class SupervisedFM(FMEstimator):
             require_length(y_val, "y_val", X_val.shape[0])
             held_out = X_val, self._targets(y_val, True), np.ones(X_val.shape[0])
         elif self.early_stopping:
-            aside = self._set_aside(y)
-            held_out, (X, y, weights) = ((X[part], y[part], weights[part]) for part in (aside, ~aside))
+            aside = self._set_aside(y, np.flatnonzero(weights))
+            held_out, weights = (X[aside], y[aside], weights[aside]), np.where(aside, 0, weights)
+        X, y, weights = _settled(X, y, weights)
         if not self._resuming:
             given = self.groups if self.groups is not None or self.encoder_ is None else self.encoder_.groups_
             own = X[:, : self._width]
@@ -114,6 +116,9 @@ class SupervisedFM(FMEstimator):
     def _structure(self) -> dict[str, Any]:
         return super()._structure() | {"solver": self.solver}
 
+    def _has_own_penalties(self) -> bool:
+        return self.solver != "mcmc" and super()._has_own_penalties()
+
     def _initial_state(self, key: jax.Array, rows: Rows) -> Any:
         if self.solver == "mcmc":
             return gibbs_init(key, rows, self.rank, self.prior, self.init_stdev)
@@ -129,12 +134,12 @@ class SupervisedFM(FMEstimator):
         require(self.max_draw_bytes >= 2 * size, self.max_draw_bytes, "max_draw_bytes", problem)
         return Thinning(self.burn_in, int(self.max_draw_bytes // size))
 
-    def _set_aside(self, y: np.ndarray) -> np.ndarray:
-        """Rows for validation, spread evenly over the range of y. A warm start on the same data gets the same."""
-        order = np.lexsort((np.random.default_rng(self._seed).random(len(y)), y))
+    def _set_aside(self, y: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Some of the rows, spread evenly over the range of y. A warm start on the same data gets the same."""
+        order = rows[np.lexsort((np.random.default_rng(self._seed).random(len(rows)), y[rows]))]
         aside = np.zeros(len(y), bool)
-        aside[order] = np.diff(np.floor(np.arange(len(y) + 1) * self.validation_fraction + 0.5)) > 0
-        require(0 < aside.sum() < len(y), len(y), "the number of rows", "is too small to hold some out")
+        aside[order] = np.diff(np.floor(np.arange(len(rows) + 1) * self.validation_fraction + 0.5)) > 0
+        require(0 < aside.sum() < len(rows), len(rows), "the number of rows", "is too small to hold some out")
         return aside
 
     def _validation(self, X: Any, y: np.ndarray, weights: np.ndarray) -> tuple[Rows, Callable[[np.ndarray], float]]:

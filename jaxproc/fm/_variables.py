@@ -1,19 +1,24 @@
 """The ways in which one column of a frame becomes features."""
 
 import datetime
+import re
 from dataclasses import dataclass
 from itertools import pairwise
 from numbers import Number
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
+from jaxproc._core.checks import require
 from jaxproc._core.frames import column, is_categorical, numbers
 from jaxproc._core.labels import as_text, encode, find_among, is_missing
 
 _MOST_BINS = 20
 _MOST_LEVELS = 32
 _MISSING, _OTHER = "(missing)", "(other)"
+_ROWS_PER_ID = 10
+_FRACTION = re.compile(r"\s*[-+]?\d*[.,]\d+\s*")
 _DAY = 86_400
 
 
@@ -29,15 +34,19 @@ class Variable:
         return f"{self.column}.{self.reading}" if self.reading in ("month", "weekday", "hour") else str(self.column)
 
     def read(self, frame: Any) -> np.ndarray:
-        if self.reading in ("labels", "numbers"):
-            return (column if self.reading == "labels" else numbers)(frame, self.column)
-        values = column(frame, self.column)
+        if self.reading == "numbers":
+            return numbers(frame, self.column)
+        values = column(frame, self.column, local=True)
+        if self.reading == "labels":  # in one precision, so that labels match whatever type they come back as
+            if values.dtype == np.float32:
+                return values.astype(str).astype(np.float64)
+            return values.astype("datetime64[us]") if values.dtype.kind == "M" else values
         if self.reading == "durations":
             return values.astype("timedelta64[us]") / np.timedelta64(1, "s")
-        if values.dtype.kind in "iub" or (values.dtype.kind == "f" and not np.isnan(values).all()):
-            raise ValueError(f"the column {self.column!r} held dates in training, and now holds numbers")
-        dates = np.full(len(values), "NaT", "datetime64[us]")
-        dates[~is_missing(values)] = values[~is_missing(values)]
+        present, dates = ~is_missing(values), np.full(len(values), "NaT", "datetime64[us]")
+        if not _holds(values[present], np.datetime64, datetime.date):
+            raise ValueError(f"the column {self.column!r} held dates in training, but now {values[present][0]!r}")
+        dates[present] = values[present]
         seconds = (dates - np.datetime64(0, "s")) / np.timedelta64(1, "s")
         months = (dates.astype("datetime64[M]") - np.datetime64(0, "M")) / np.timedelta64(1, "M")
         parts = {"month": months % 12 + 1, "weekday": (seconds // _DAY + 3) % 7, "hour": seconds % _DAY // 3600}
@@ -71,37 +80,52 @@ class Bins:
 
 @dataclass(frozen=True)
 class Scaled:
-    """One feature: the value, standardised. A missing one is 0."""
+    """One feature: the value, standardised. A missing one is 0, and one past the training range is at its end."""
 
     variable: Variable
     centre: float
     scale: float
+    limits: tuple[float, float]
     levels = (None,)
 
     def encode(self, values: np.ndarray) -> tuple[np.ndarray, Any]:
-        return np.zeros(len(values), int), np.nan_to_num((values - self.centre) / self.scale)
+        return np.zeros(len(values), int), np.nan_to_num((np.clip(values, *self.limits) - self.centre) / self.scale)
 
 
 Encoding = Categories | Bins | Scaled
 
 
-def encodings_of(frame: Any, name: str, forced_categorical: bool, weights: np.ndarray) -> list[Encoding]:
-    values = column(frame, name)
-    present = ~is_missing(values) & (weights > 0)
-    kinds = set(map(type, values[present])) if values.dtype.kind == "O" else {values.dtype.type}
-
-    def holds(*classes: type) -> bool:
-        declared = forced_categorical or is_categorical(frame, name)
-        return not declared and all(issubclass(kind, classes) for kind in kinds) and present.any()
-
-    if holds(np.datetime64, datetime.date):
+def encodings_of(frame: Any, name: str, declared: bool, weights: np.ndarray, y: np.ndarray | None) -> list[Encoding]:
+    """`declared` says that the column is only labels."""
+    every = column(frame, name)
+    present = ~is_missing(every) & (weights > 0)
+    values, labels = every[present], Variable(name, "labels")
+    if declared or is_categorical(frame, name) or not len(values):
+        return [_categories(labels, frame, weights)]
+    if _holds(values, np.datetime64, datetime.date):
         parts = [_categories(Variable(name, part), frame, weights) for part in ("month", "weekday", "hour")]
         return [part for part in parts if len(part.levels) > 3] + _of_numbers(Variable(name, "dates"), frame, weights)
-    if holds(np.timedelta64, datetime.timedelta):
+    if _holds(values, np.timedelta64, datetime.timedelta):
         return _of_numbers(Variable(name, "durations"), frame, weights)
-    if holds(Number, np.bool_):
-        return _of_numbers(Variable(name, "numbers"), frame, weights)
-    return [_categories(Variable(name, "labels"), frame, weights)]
+    too_long = values.dtype.kind in "iu" and values.max() > 2**53  # for float64, and so a hash or an id
+    if _holds(values, Number, np.bool_) and not too_long:
+        return _of_numbers(Variable(name, "numbers"), frame, weights, y)
+    _refuse_fractions_as_text(every, present, name)
+    return [_categories(labels, frame, weights)]
+
+
+def _holds(values: np.ndarray, *classes: type) -> bool:
+    return all(issubclass(kind, classes) for kind in set(map(type, values if values.dtype.kind == "O" else values[:1])))
+
+
+def _refuse_fractions_as_text(values: np.ndarray, present: np.ndarray, name: str) -> None:
+    """One stray word turns a column of measurements into text, in which each value would be a label of its own."""
+    some = set(map(str, values[present][:1000]))
+    if len(some) > _MOST_LEVELS and sum(map(bool, map(_FRACTION.fullmatch, some))) > len(some) / 2:
+        advice = "convert the column to numbers, or name it in categorical"
+        digits = [any(map(str.isdigit, str(value))) for value in values]
+        require(~present | digits, values, name, f"is text among numbers; {advice}")
+        raise ValueError(f"the column {name!r} holds numbers as text; {advice}")
 
 
 def _categories(variable: Variable, frame: Any, weights: np.ndarray) -> Categories:
@@ -113,16 +137,18 @@ def _categories(variable: Variable, frame: Any, weights: np.ndarray) -> Categori
     return Categories(variable, [*names.tolist(), _MISSING, _OTHER])
 
 
-def _of_numbers(variable: Variable, frame: Any, weights: np.ndarray) -> list[Encoding]:
+def _of_numbers(variable: Variable, frame: Any, weights: np.ndarray, y: np.ndarray | None = None) -> list[Encoding]:
     every = variable.read(frame)
     present = ~np.isnan(every) & (weights > 0)
     values, own_weights = every[present], weights[present]
     distinct = np.unique(values)
     if np.isin(distinct, [0, 1]).all() and not np.isnan(every).any():
-        return [Scaled(variable, 0, 1)]
+        return [Scaled(variable, 0, 1, (0, 1))]
     centre = float(np.average(values, weights=own_weights))
     spread = float(np.average((values - centre) ** 2, weights=own_weights) ** 0.5)
-    scaled: list[Encoding] = [Scaled(variable, centre, spread)] if len(distinct) > 2 else []
+    scaled: list[Encoding] = (
+        [Scaled(variable, centre, spread, (distinct[0], distinct[-1]))] if len(distinct) > 2 else []
+    )
     size, plain = own_weights.sum(), variable.reading == "numbers"
     if plain and len(distinct) <= max(2, min(_MOST_LEVELS, size / 2)):
         return [Bins(variable, [*distinct.tolist(), _MISSING], (distinct[1:] + distinct[:-1]) / 2), *scaled]
@@ -132,9 +158,24 @@ def _of_numbers(variable: Variable, frame: Any, weights: np.ndarray) -> list[Enc
     edges = edges if edges[-1] < distinct[-1] else np.unique(np.r_[edges[:-1], distinct[-2:-1]])
     limits = ["-inf", *(_shown(edge, variable) for edge in edges), "inf"]
     bins = Bins(variable, [*(f"({low}, {high}]" for low, high in pairwise(limits)), _MISSING], edges)
-    # Whole numbers that repeat may be ids. If they are not, MCMC shrinks their field away.
-    maybe_ids = plain and (distinct % 1 == 0).all() and len(distinct) <= size / 2
-    return [*([_categories(variable, frame, weights)] if maybe_ids else []), bins, *scaled]
+    if not plain or (distinct % 1).any() or len(distinct) > size / 2:
+        return [bins, *scaled]
+    # Whole numbers that repeat may be ids. They surely are if each has many rows, and their order says nothing of y.
+    only_ids = (
+        y is not None
+        and size >= _ROWS_PER_ID * len(distinct)
+        and not _has_trend(values, y[present], own_weights, edges)
+    )
+    return [_categories(variable, frame, weights), *([] if only_ids else [bins, *scaled])]
+
+
+def _has_trend(values: np.ndarray, y: np.ndarray, weights: np.ndarray, edges: np.ndarray) -> bool:
+    """Whether the values' own means of y differ more between bins than within them."""
+    distinct, codes = np.unique(values, return_inverse=True)
+    means = np.bincount(codes, weights * y) / np.bincount(codes, weights)
+    return (
+        not np.ptp(means) or stats.f_oneway(*np.split(means, np.searchsorted(distinct, edges, "right"))).pvalue < 1e-3
+    )
 
 
 def _shown(value: float, variable: Variable) -> str:

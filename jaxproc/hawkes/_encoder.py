@@ -16,7 +16,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.utils.validation import check_is_fitted
 
 from jaxproc._core.checks import require
-from jaxproc._core.frames import column, numbers
+from jaxproc._core.frames import column, is_categorical, numbers
 from jaxproc._core.labels import encode, find_among, is_missing
 
 _GRIDS = 4, 16, 64
@@ -46,13 +46,15 @@ class MarkEncoder(TransformerMixin, BaseEstimator):
         if not self._names():
             raise ValueError("name at least one column as marks, text or coords")
         columns = {name: column(frame, name) for name in _listed(self.marks)}
-        self.vector_columns_ = [name for name, values in columns.items() if _has_fractions(values)]
+        self.vector_columns_ = [
+            name for name, values in columns.items() if _has_fractions(values) and not is_categorical(frame, name)
+        ]
         self.categories_ = {
             name: encode(values[~is_missing(values)])[1].tolist()
             for name, values in columns.items()
             if name not in self.vector_columns_
         }
-        self.vectorizers_ = {name: TfidfVectorizer().fit(_texts(frame, name)) for name in _listed(self.text)}
+        self.vectorizers_ = {name: _vectorizer(frame, name) for name in _listed(self.text)}
         if _listed(self.coords):
             points = self._points(frame)
             self.corner_ = np.nanmin(points, 0)
@@ -101,6 +103,14 @@ def _listed(names: str | Sequence[str] | None) -> list[str]:
 
 def _has_fractions(values: np.ndarray) -> bool:
     return values.dtype.kind == "f" and bool((np.nan_to_num(values) % 1).any())
+
+
+def _vectorizer(frame: Any, name: str) -> TfidfVectorizer:
+    texts = _texts(frame, name)
+    try:
+        return TfidfVectorizer().fit(texts)
+    except ValueError:
+        raise ValueError(f"the column {name!r} has no word of two letters or more; short codes are marks") from None
 
 
 def _texts(frame: Any, name: str) -> list[str]:

@@ -10,12 +10,13 @@ import numpy as np
 from scipy import stats
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from jaxproc._core.checks import require, require_count
+from jaxproc._core.code_space import make_room_for_code
 from jaxproc._core.frames import is_frame
 from jaxproc._core.loop import iterate_with_progress
+from jaxproc._core.seeds import seed_of
 from jaxproc._core.status import Status
 from jaxproc.hawkes._branching import branching_matrix, spectral_radius
 from jaxproc.hawkes._columns import Columns
@@ -32,7 +33,7 @@ from jaxproc.hawkes._problem import to_estimates
 from jaxproc.hawkes._residuals import intensity_at, residuals
 from jaxproc.hawkes._sampling import Forecast, Sample, Sampler
 from jaxproc.hawkes._schedule import Schedule
-from jaxproc.hawkes._settings import checked_constraints, checked_decay
+from jaxproc.hawkes._settings import check_fittable, checked_constraints, checked_decay
 from jaxproc.hawkes._summary import Summary, summarise
 from jaxproc.hawkes._times import as_duration, as_times, elapsed, later
 from jaxproc.hawkes._uncertainty import Covariance, covariance
@@ -121,7 +122,7 @@ class HawkesProcess(BaseEstimator):
         decay = checked_decay(self.decay)
         require(self.solver in ("newton", "em"), self.solver, "solver", "is neither 'newton' nor 'em'")
         require(self.tol > 0, self.tol, "tol", "must be positive")
-        columns, marked = None, any(len(names) for names in (marks, text, coords))
+        columns, marked = None, any(names is not None and len(names) for names in (marks, text, coords))
         if is_frame(events):
             if time is None:
                 raise ValueError("name the frame's column of times, as in fit(frame, time='date')")
@@ -131,8 +132,8 @@ class HawkesProcess(BaseEstimator):
             raise ValueError("column names are for a frame; give arrays of types, marks or sizes to as_events")
         log = _read(events, columns, start, end, time_unit)
         log = log if self.schedule is None else log.with_labels(schedule=self.schedule)
-        if not log.scored.any():
-            raise ValueError("there are no events to fit")
+        check_fittable(log)
+        make_room_for_code()
 
         data = log.to_bucketed_events()
         held = self.baseline, self.adjacency, self.allowed
@@ -160,7 +161,9 @@ class HawkesProcess(BaseEstimator):
         self.types_ = np.arange(log.n_types) if log.labels.type_names is None else log.labels.type_names
         self.time_unit_ = log.labels.time_unit
         self.n_events_ = int(log.scored.sum())
-        self.aic_ = 2 * (int(np.sum(np.asarray(state.free))) + len(state.shape.learned) - self.log_likelihood_)
+        free = np.asarray(state.free)
+        excites = free[:, len(data.exposure) :].any() or self.adjacency_.any()
+        self.aic_ = 2 * (int(free.sum()) + len(state.shape.learned) * bool(excites) - self.log_likelihood_)
         return self
 
     @property
@@ -211,9 +214,12 @@ class HawkesProcess(BaseEstimator):
         """Events with this model's types, mark columns, schedule and time unit, in a window of your choice."""
         return self._conform(events, start, end).to_events()
 
-    def score(self, events: Any, y: None = None, *, since: Any = None) -> float:
-        """ℓ of the events. With `since`, of those from that time on, given the ones before."""
-        log = self._conform(events)
+    def score(self, events: Any, y: None = None, *, since: Any = None, start: Any = None, end: Any = None) -> float:
+        """ℓ of the events. With `since`, of those from that time on, given the ones before.
+
+        The window of a frame or of plain times runs from `start` to `end`: by default, its first and last event.
+        """
+        log = self._conform(events, start, end)
         log = log if since is None else log.split(since)[1]
         return exact_log_likelihood(self._state.params, log.to_bucketed_events())
 
@@ -330,8 +336,12 @@ class HawkesProcess(BaseEstimator):
         self._fitted()
         training = self._log
         if events is None:
+            if start is not None or end is not None:
+                raise ValueError("the training events keep their window; for another, pass the events again")
             return training
         log = _read(events, self._columns, start, end, None if _is_prepared(events) else training.labels.time_unit)
+        if training.n_types > 1 and log.n_types == 1 and not (_is_prepared(events) or is_frame(events)):
+            raise ValueError(f"the model has {training.n_types} types, so give each event's type, through as_events")
         log.require_like(training, "these events and the training events")
         log = log.with_types(training.n_types, training.labels.type_names)
         return replace(log, dtype=training.dtype).with_labels(schedule=training.labels.schedule)
@@ -359,7 +369,7 @@ def _count(value: Any, most: int, name: str = "top") -> int:
 
 
 def _key(random_state: Any) -> jax.Array:
-    return jax.random.key(check_random_state(random_state).randint(2**31 - 1))
+    return jax.random.key(seed_of(random_state))
 
 
 def _to_numpy(tree: Any) -> Any:

@@ -13,7 +13,7 @@ from jaxproc.hawkes._clock import Clock, split
 from jaxproc.hawkes._events import Events, with_measure
 from jaxproc.hawkes._marks import MarkMeasure, SparseMarks
 from jaxproc.hawkes._schedule import Calendar, Schedule
-from jaxproc.hawkes._times import as_times, elapsed
+from jaxproc.hawkes._times import as_times, elapsed, later
 
 # What a time can lose, as a part of its window, on the way through a high and a low float32.
 _ROUNDING = 1e-14
@@ -73,6 +73,11 @@ class EventLog:
     def counts(self) -> np.ndarray:
         """The number of scored events of each type."""
         return np.bincount(self.types[self.scored], minlength=self.n_types)
+
+    @property
+    def gaps(self) -> np.ndarray:
+        """Between the scored events of each sequence."""
+        return np.diff(self.times[self.scored])[np.diff(self.sequence[self.scored]) == 0]
 
     @classmethod
     def of(cls, events: Events) -> "EventLog":
@@ -212,7 +217,8 @@ class EventLog:
         offsets = elapsed(cut, labels.starts, labels.time_unit)
         first_lengths = np.clip(offsets, 0, labels.lengths)
         if not 0 < first_lengths.sum() < labels.lengths.sum():
-            raise ValueError(f"the time {time} is not inside the window, which starts at {labels.starts.min()}")
+            end = later(labels.starts, labels.lengths, labels.time_unit).max()
+            raise ValueError(f"the time {time} is not inside the window from {labels.starts.min()} to {end}")
         # An event at the cut stays on it, whatever rounding its time has been through.
         moved = self.times - first_lengths[self.sequence]
         moved[np.abs(moved) < _ROUNDING * labels.lengths[self.sequence]] = 0

@@ -1,5 +1,6 @@
 """`as_events`: arrays as people hold them, checked and sorted on the host."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -101,6 +102,12 @@ def read_events(
     for place in np.flatnonzero(~(lengths > 0))[:1]:
         which = "" if sequence_names is None else f" of sequence {sequence_names.tolist()[place]!r}"
         raise ValueError(f"the window{which} from {starts[place]} to {ends[place]} has no length; give start and end")
+    if (start is None or end is None) and len(starts) > max(1, len(times) / 20):
+        warnings.warn(
+            "each sequence's window runs from its first event or to its last, which overstates the rates of such "
+            "short sequences; give start and end",
+            stacklevel=3,
+        )
     own = 0 if len(starts) == 1 else sequence
     offsets = elapsed(times, starts[own], time_unit)
     window = f" from {starts[0]} to {ends[0]}" if len(starts) == 1 else " of its sequence"

@@ -128,7 +128,7 @@ def _period_length(period: float | str, time_unit: str | None) -> float:
         raise ValueError(f"the period is {period!r}; use a number, or one of {', '.join(SECONDS)}")
     if time_unit is None:
         raise ValueError(
-            f"a period of one {period} needs to know the times' unit: give dates, or set time_unit, "
+            f"a period of one {period} needs to know the times' unit: give dates, or set time_unit (--time-unit), "
             "or give the period as a number, as in Periodic(24.0)"
         )
     return SECONDS[period] / SECONDS[time_unit]

@@ -1,10 +1,12 @@
 """Checks of `HawkesProcess`'s settings, and their translation for the `fit` kernel."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 
 from jaxproc._core.checks import require, require_memory
+from jaxproc.hawkes._event_log import EventLog
 from jaxproc.hawkes._events import Events
 from jaxproc.hawkes._problem import Constraints
 from jaxproc.hawkes._shapes import EXPONENT_RANGE, PowerLaw
@@ -61,3 +63,21 @@ def _held(values: Any, name: str, shapes: list[tuple[int, ...]]) -> np.ndarray |
         raise ValueError(f"{name} has shape {values.shape}; for these events it must be one of {shapes}")
     require(~((values < 0) | np.isinf(values)), values, name, "must be 0 or more, or NaN to learn it")
     return values
+
+
+def check_fittable(log: EventLog) -> None:
+    """Refuse events that cannot be fitted, and warn of those whose fit would mislead."""
+    n_events, n_types, gaps = log.scored.sum(), np.count_nonzero(log.counts), log.gaps
+    if not n_events:
+        raise ValueError("there are no events to fit")
+    if n_types > max(100, n_events / 2):
+        raise ValueError(
+            f"{n_events:,} events have {n_types:,} types. A column of ids is no type; a fine category suits marks"
+        )
+    if len(gaps) >= 50 and 0.25 < np.mean(gaps == 0) < 1 and gaps[gaps > 0].min() > gaps.mean() / 2:
+        warnings.warn(
+            f"the times are rounded to steps of {gaps[gaps > 0].min():.3g}, and {np.mean(gaps == 0):.0%} of the events "
+            "are tied. Ties do not excite each other, so the fit understates the excitation. Use finer times, or "
+            "spread each at random within its step",
+            stacklevel=3,
+        )

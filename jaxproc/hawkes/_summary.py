@@ -102,8 +102,7 @@ def _notes(model: "HawkesProcess", log: EventLog) -> Iterator[str]:
         yield "The decay ended at the edge of its range. At the slow edge, a trend may be posing as excitation."
     if len(empty := model.types_[log.counts == 0]):
         yield f"No events, so not identified: {', '.join(map(str, empty[:10]))}{'...' if len(empty) > 10 else ''}."
-    times, sequence = log.times[log.scored], log.sequence[log.scored]
-    if ties := int(((np.diff(times) == 0) & (np.diff(sequence) == 0)).sum()):
+    if ties := np.count_nonzero(log.gaps == 0):
         yield f"Tied with the event before: {ties:,}. Ties do not excite each other, and count against the KS test."
     if log.marks is not None or log.sizes is not None:
         yield "With marks or sizes, the mean numbers of children are the branching matrix, not the adjacency."

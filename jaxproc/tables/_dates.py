@@ -20,19 +20,22 @@ _SPELLINGS = {
 }
 _WEEKDAY = r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
 _DASHED = rf"regexp_replace(cell, '^{_WEEKDAY}(\w+)[-./ ]+(\w+)[-./, ]+(\d+)\.?,?', '\1-\2-\3')"
-_DIGITS_ONLY = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([01]\d|2[0-3])([0-5]\d){1,2})?")
+_COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([T ]?([01]\d|2[0-3])(:?[0-5]\d){1,2})?")
 
 
 def parse_dates(cells: np.ndarray, name: str, order: str | None) -> np.ndarray | None:
     """`datetime64` in UTC where a zone is given and NaT where missing, or None if the cells are numbers."""
     blank = is_blank(cells)
     filled = cells[~blank]
-    compact = len(filled) > 0 and all(map(_DIGITS_ONLY.fullmatch, filled))
+    # Nearly all is enough, or one mistyped date would turn the rest into plain numbers.
+    compact = sum(map(bool, map(_COMPACT.fullmatch, filled))) > 0.9 * len(filled)
     if not compact and 2 * sum(map(is_number, filled[:100])) >= len(filled[:100]):
         return None
     if compact:
-        cells = np.array([cell.ljust(14, "0") for cell in cells], object)
-        readings = {"compact": _evaluate("try_strptime(cell, '%Y%m%d%H%M%S')", cells)}
+        digits = np.array(
+            [re.sub("[T :]", "", cell).ljust(14, "0") * bool(_COMPACT.fullmatch(cell)) for cell in cells], object
+        )
+        readings = {"compact": _evaluate("try_strptime(cell, '%Y%m%d%H%M%S')", digits)}
     else:
         readings = {kind: _read(cells, kind) for kind in ([order] if order else ["dmy", "mdy"])}
     failures = {kind: np.isnat(dates) & ~blank for kind, dates in readings.items()}

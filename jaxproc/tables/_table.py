@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxproc._core.checks import RowError
 from jaxproc.tables._dates import parse_dates, unix_dates
-from jaxproc.tables._numbers import looks_numeric, parse_numbers
+from jaxproc.tables._numbers import is_blank, looks_numeric, parse_numbers
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SEPARATORS = ",;\t|"
@@ -43,6 +43,10 @@ class Table:
 
     def text(self, name: str) -> np.ndarray:
         return self.columns[name]
+
+    def labels(self, name: str) -> np.ndarray:
+        """The text, with None where it is missing."""
+        return np.where(is_blank(self.columns[name]), np.array(None), self.columns[name])
 
     def is_numeric(self, name: str) -> bool:
         return looks_numeric(self.columns[name])

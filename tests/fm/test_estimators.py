@@ -83,6 +83,29 @@ def test_huge_features_give_finite_and_useful_results(solver, rng):
         model.predict(np.full((1, 3), 1e36))
 
 
+@every_solver
+def test_a_matrixs_units_and_origins_do_not_matter(solver, rng):
+    plain = np.c_[rng.normal(size=(200, 3)), rng.random(200) < 0.3]
+    y, odd = plain[:, 0] * plain[:, 1] + plain[:, 2] * plain[:, 3], plain * [1e-3, 5, 600, 1] + [0, 2010, 1.7e9, 0]
+    model = regressor(solver=solver).fit(sparse.csr_array(odd), y)
+    assert_close(model.predict(odd), regressor(solver=solver).fit(plain, y).predict(plain), 0.05)
+    odd[:, 2] -= 1.7e9
+    draws = [reference.predict(*draw, odd) for draw in zip(*model.fit(odd, y).draws_, strict=True)]
+    assert_close(np.mean(draws, 0), model.predict(odd), 1e-4)
+
+
+def test_a_warm_start_on_other_data_drops_the_old_draws():
+    model = regressor(warm_start=True).fit(X[TRAIN], Y[TRAIN]).set_params(n_iter=20).fit(X[TRAIN], Y[TRAIN] + 5)
+    assert np.mean(model.predict(X[TEST]) - TRUTH[TEST]) == pytest.approx(5, abs=0.1)
+
+
+def test_weights_neither_leak_into_validation_nor_vanish_when_normalised(rng):
+    model = regressor(solver="als", early_stopping=True).fit(X[:400], rng.normal(size=400), np.full(400, 5))
+    assert model.validation_loss_.min() > 0.7
+    normalised = regressor().fit(X[TRAIN], Y[TRAIN], np.full(2000, 1 / 2000))
+    assert rmse(normalised) < 0.15
+
+
 def test_divergence_is_an_error_that_keeps_the_last_fit():
     model = regressor(solver="sgd", warm_start=True).fit(X[TRAIN], Y[TRAIN])
     before = model.predict(X)

@@ -24,7 +24,7 @@ def orders():
         }
     )
     truth = 4.0 * ((frame.shop == "north") & (frame.item == "tea")) + np.cos(3 * frame.price) + frame.member
-    truth += (frame.when.dt.weekday >= 5) + rng.normal(size=60)[frame.customer // 17]
+    truth += (frame.when.dt.day_of_week >= 5) + rng.normal(size=60)[frame.customer // 17]
     frame.loc[:199, "price"], frame.loc[200:249, "item"] = np.nan, None
     y = truth + 0.2 * rng.normal(size=size)
     return frame, truth, fm.FMRegressor(random_state=0).fit(frame[:3500], y[:3500])
@@ -69,6 +69,47 @@ def test_an_unseen_category_is_an_average_one_with_more_doubt(orders):
     unseen, unseen_spread = model.predict(frame[3500:].assign(customer=500), return_std=True)
     assert unseen.mean() == pytest.approx(known.mean(), abs=0.6)
     assert unseen_spread.mean() > 2 * known_spread.mean()
+
+
+def test_numbers_far_outside_training_do_not_run_away(orders):
+    frame, _, model = orders
+    assert "customer" not in model.feature_labels_
+    assert_close(model.predict(frame.assign(price=1e6)), model.predict(frame.assign(price=frame.price.max())), 1e-3)
+
+
+def test_labels_survive_a_change_of_type_and_dates_keep_their_own_clock():
+    days = pd.Series(pd.date_range("2024-03-01 09:00", periods=20))
+    frame = pd.DataFrame(
+        {
+            "day": days.astype("datetime64[ns]"),
+            "grade": np.float32([0.1, 0.2] * 10),
+            "hash": 2**60 + np.arange(20) % 2,
+            0: "x",
+        }
+    )
+    encoder = fm.FrameEncoder(["day", "grade"]).fit(frame)
+    rows = encoder.transform(frame.assign(day=days.astype("datetime64[s]"), grade=[0.1, 0.2] * 10))
+    assert encoder.get_feature_names_out()[rows[[1]].indices].tolist() == [
+        "day=2024-03-02 09:00:00",
+        "grade=0.2",
+        f"hash={2**60 + 1}",
+        "0=x",
+    ]
+    zoned = pd.DataFrame({"day": days.dt.tz_localize("America/New_York")})
+    assert not any("hour" in name for name in fm.FrameEncoder().fit(zoned).get_feature_names_out())
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        (pd.DataFrame({"size": [*map(str, np.arange(50) / 7), "?"]}), "size '\\?' in row 50 is text among numbers"),
+        (pl.DataFrame({"tags": [[1], [2, 3]]}), "'tags' must have one plain value"),
+        ({"user": 1}, "'user' must have one plain value"),
+    ],
+)
+def test_columns_that_would_be_lost_are_refused(columns, message):
+    with pytest.raises(ValueError, match=message):
+        fm.FrameEncoder().fit(columns)
 
 
 def test_a_cross_is_added_only_where_it_is_needed(rng):

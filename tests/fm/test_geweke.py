@@ -11,6 +11,8 @@ from scipy import stats
 from jaxproc import fm
 from jaxproc.fm import _cutpoints, _gibbs
 
+pytestmark = pytest.mark.heavy
+
 X = np.array([[1, 0, 1, 0, 0.7, 0], [0, 1, 1, 0, -1.2, 0], [1, 0, 0, 1, 0.4, 0], [0, 1, 0, 1, 0, 0]] * 2)
 GROUPS = np.array([0, 0, 1, 1, 1, 0])
 PRIOR = fm.Prior(shape=4.0, rate=2.0, noise_shape=3.0, noise_rate=2.0, intercept_precision=1.0)

@@ -36,6 +36,7 @@ def test_the_optimum_with_the_decay_given_and_learned(seed):
 
 
 @pytest.mark.parametrize("excitation", [0.7, 0.0])
+@pytest.mark.heavy
 def test_the_optimum_at_a_million_events(excitation):
     truth = hawkes.Params(np.array([0.3, 0.2]), np.full((2, 2), excitation / 2), 1.5)
     rows = simulated(params=truth, end=2e6 * (1 - excitation))
@@ -92,6 +93,29 @@ def test_many_types_with_few_events_each(rng):
     model = fitted(rows, 2.0)
     assert model.converged_
     assert model.log_likelihood_ > best_log_likelihood(reference.as_events(**rows), 2.0) - 0.01
+
+
+def test_rounded_times_and_short_windows_are_warned_of(rng):
+    rows = simulated()
+    with pytest.warns(UserWarning, match="rounded to steps of 1, and 5.% of the events are tied"):
+        fitted(rows | {"times": np.floor(rows["times"])})
+    with pytest.warns(UserWarning, match="short sequences; give start and end"):
+        hawkes.as_events(rng.random(40), sequences=np.arange(40) % 10)
+    with pytest.raises(ValueError, match="200 events have 200 types"):
+        hawkes.HawkesProcess().fit(hawkes.as_events(np.arange(200), np.arange(200)))
+
+
+def test_a_frame_is_scored_in_the_window_given_and_a_poisson_fit_counts_no_decay():
+    rows = simulated()
+    model = hawkes.HawkesProcess(adjacency=0).fit(
+        frame := {"t": rows["times"], "k": rows["types"]}, time="t", type="k", start=0, end=900
+    )
+    assert model.score(frame, start=0, end=900) == pytest.approx(model.log_likelihood_)
+    assert model.aic_ == pytest.approx(2 * (2 - model.log_likelihood_))
+    with pytest.raises(ValueError, match="give each event's type"):
+        model.score(rows["times"])
+    with pytest.raises(ValueError, match="keep their window"):
+        model.as_events(end=1000)
 
 
 def test_a_type_with_no_events_is_zero_and_not_identified():
@@ -243,4 +267,4 @@ def test_bad_settings_are_named(settings, error, message):
 
 def test_a_fit_too_large_for_memory_is_refused():
     with pytest.raises(MemoryError, match="9,000 types needs about"):
-        hawkes.HawkesProcess().fit(hawkes.as_events(np.arange(9000), np.arange(9000)))
+        hawkes.HawkesProcess().fit(hawkes.as_events(np.arange(27_000), np.arange(27_000) % 9000))

@@ -22,6 +22,7 @@ def category_marks(rng, size, categories=8):
     return np.eye(categories)[rng.integers(categories, size=size)] * np.sqrt(categories)
 
 
+@pytest.mark.heavy
 def test_intervals_cover_and_the_ks_test_has_its_size_and_power():
     @jax.jit
     @jax.vmap
@@ -144,6 +145,7 @@ def test_link_probabilities_are_calibrated_and_marks_beat_time_alone(marked):
     assert hits[0] > hits[1] + 0.15
 
 
+@pytest.mark.filterwarnings("ignore:the times are rounded")
 @pytest.mark.parametrize("marks", ["none", "sparse"])
 def test_the_forecast_mean_follows_the_history(marks, rng):
     times = np.r_[np.arange(50.0), np.full(30, 50.0)]

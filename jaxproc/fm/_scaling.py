@@ -1,0 +1,49 @@
+"""Dense columns of a matrix, standardised for the solvers and back again.
+
+Priors and default penalties assume features near 1, and a column far from 0 makes coordinate updates crawl.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array, diags_array
+
+from jaxproc.fm._input import column_counts
+from jaxproc.fm._predict import Params
+
+
+class Scaling(NamedTuple):
+    """x′ = (x − centre) / scale for each column."""
+
+    centres: np.ndarray
+    scales: np.ndarray
+
+    @classmethod
+    def of(cls, X: Any, weights: np.ndarray, centred: bool) -> "Scaling | None":
+        """For the columns that most rows have, but for those of 0 and 1. None if there are no such columns."""
+        if not isinstance(X, np.ndarray) and (X.data == 1).all():
+            return None
+        common = np.flatnonzero((weights @ (X != 0) > weights.sum() / 2) & (column_counts(X) > 1))
+        values = (X[:, common] if isinstance(X, np.ndarray) else X[:, common].toarray())[weights > 0]
+        varied = ((values != 0) & (values != 1)).any(0) & (values != values[0]).any(0)
+        if not varied.any():
+            return None
+        chosen, values, shares = common[varied], values[:, varied], weights[weights > 0] / weights.sum()
+        centres, scales = np.zeros(X.shape[1]), np.ones(X.shape[1])
+        centres[chosen] = centred * (shares @ values)
+        scales[chosen] = np.sqrt(shares @ (values - centres[chosen]) ** 2)
+        return cls(centres, scales)
+
+    def apply(self, X: Any) -> Any:
+        if isinstance(X, np.ndarray):
+            return (X - self.centres) / self.scales
+        return (X - csr_array(np.ones((X.shape[0], 1))) @ csr_array(self.centres[None])) @ diags_array(1 / self.scales)
+
+    def undo(self, params: Params) -> Params:
+        """The parameters that give the same ŷ for the columns as they were. Only order 2 may have been centred."""
+        w, V = params.w / self.scales, params.V / self.scales[:, None]
+        if V.ndim == 3:
+            return Params(params.w0, w, V)
+        partners = self.centres @ V - self.centres[:, None] * V
+        slopes = (V * partners).sum(1)
+        return Params(float(params.w0 - self.centres @ (w - slopes / 2)), w - slopes, V)
