@@ -30,8 +30,13 @@ class Penalties(NamedTuple):
         sets = jnp.maximum(
             jnp.stack([math.prod(jnp.maximum(load - i, 0) / (i + 1) for i in range(m)) for m in orders]), 1
         )
-        l2_reg_w = load / _LINEAR_VARIANCE if l2_reg_w is None else l2_reg_w
-        l2_reg_V = ((sets * rank / _INTERACTION_VARIANCE) ** (1 / orders)).squeeze() if l2_reg_V is None else l2_reg_V
+        strength = 0.4 if rows.paired else 1  # the ranking loss is flatter, and the full penalty erases V
+        l2_reg_w = strength * load / _LINEAR_VARIANCE if l2_reg_w is None else l2_reg_w
+        l2_reg_V = (
+            strength * ((sets * rank / _INTERACTION_VARIANCE) ** (1 / orders)).squeeze()
+            if l2_reg_V is None
+            else l2_reg_V
+        )
         return cls(jnp.asarray(l2_reg_w, rows.dtype), jnp.asarray(l2_reg_V, rows.dtype))
 
     def by_line(self, lines: int) -> Float[Array, " 1+rank"]:
