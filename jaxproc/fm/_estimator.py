@@ -195,7 +195,7 @@ class FMEstimator(BaseEstimator):
             run = Run(self._seed, starts)
         patience = self.n_iter_no_change if self.early_stopping else None
         checks = None if validation is None else Validation(*validation, patience)
-        run = run.go_on(rows, self.n_iter, thinning, checks, self.progress)
+        run = run.on(rows).go_on(rows, self.n_iter, thinning, checks, self.progress)
         self._run: Run = run
         sources = _fields_as_sources(X)[: self._width] if self.encoder_ is None else self.encoder_.sources_
         self._features = Features.of(rows.for_training(), sources, 1 if self._scaling is None else self._scaling.scales)

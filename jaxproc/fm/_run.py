@@ -65,12 +65,15 @@ class Run:
     def draws(self) -> list[Any]:
         return [state for states in self.kept.values() for state in states]
 
+    def on(self, rows: Rows) -> "Run":
+        """The run, ready to go on with these rows."""
+        checksum = _checksum(rows)
+        return self if checksum == self.checksum else replace(self, kept={}, checksum=checksum, since=self.steps)
+
     def go_on(
         self, rows: Rows, n_steps: int, thinning: Thinning | None, validation: Validation | None, progress: bool
     ) -> "Run":
         """The run after more steps. Without `thinning` it keeps one step: the last, or the best if it may stop."""
-        if (checksum := _checksum(rows)) != self.checksum:
-            self = replace(self, kept={}, checksum=checksum, since=self.steps)
         states, kept, objectives, losses = self.states, dict(self.kept), list(self.objectives), []
         total = None if validation is None else _summed_responses(self.draws, validation.rows)
         best, best_step = states, self.steps
