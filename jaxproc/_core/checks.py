@@ -35,6 +35,10 @@ def require_count(value: Any, name: str, least: int = 1) -> None:
     require(isinstance(value, int | np.integer) and value >= least, value, name, f"must be a whole number from {least}")
 
 
+def require_level(level: float) -> None:
+    require(0 < level < 1, level, "level", "must be between 0 and 1")
+
+
 def require_length(values: Any, name: str, length: int) -> None:
     if np.shape(values)[:1] != (length,):
         raise ValueError(f"{name} has shape {np.shape(values)}, but there are {length} rows")

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils import column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
-from jaxproc._core.checks import require, require_length
+from jaxproc._core.checks import require, require_length, require_level
 from jaxproc._core.labels import is_missing
 from jaxproc._core.padding import bucket_size
 from jaxproc.fm._als import als_init
@@ -158,7 +158,7 @@ class SupervisedFM(FMEstimator):
 
 
 def tails(level: float) -> np.ndarray:
-    require(0 < level < 1, level, "level", "must be between 0 and 1")
+    require_level(level)
     return np.array([1 - level, 1 + level]) / 2
 
 

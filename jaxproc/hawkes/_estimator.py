@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from jaxproc._core.checks import require, require_count
+from jaxproc._core.checks import require, require_count, require_level
 from jaxproc._core.code_space import make_room_for_code
 from jaxproc._core.frames import is_frame
 from jaxproc._core.loop import iterate_with_progress
@@ -198,7 +198,7 @@ class HawkesProcess(BaseEstimator):
 
     def intervals(self, level: float = 0.95) -> tuple[Params, Params]:
         """Lower and upper confidence limits for `baseline_`, `adjacency_` and `decay_`."""
-        require(0 < level < 1, level, "level", "must be between 0 and 1")
+        require_level(level)
         return _to_numpy(self._uncertainty().intervals(level))
 
     def standard_error(self, function: Callable[[Params], Any]) -> Any:
@@ -307,7 +307,7 @@ class HawkesProcess(BaseEstimator):
         labels, number = log.labels, log.labels.sequence_number(sequence)
         length = float(as_duration(horizon, labels.time_unit))
         require(0 < length < np.inf, length, "horizon", "must be positive")
-        require(0 < level < 1, level, "level", "must be between 0 and 1")
+        require_level(level)
         edges = np.linspace(0, length, _count(bins, bins, "bins") + 1)
         counts = self._sampler(max_events).forecast(
             _key(random_state), log, number, edges, _count(paths, paths, "paths")

@@ -12,6 +12,7 @@ import pytest
 from scipy import sparse, stats
 
 from jaxproc import fm
+from jaxproc._core.indexing import sum_pair_by
 from jaxproc.fm._probit import Interval
 from jaxproc.reference import fm as reference
 from tests.fm.data import mixed, one_hot, ratings
@@ -56,6 +57,21 @@ def test_a_sweep_over_tiled_rows(rng):
         state.params, reference.als_sweep(before.params, X, y, (1, 2), rows.columns.sweep_order, weights), 1e-4
     )
     assert_close(info.objective, reference.objective(state.params, X.toarray(), y, (1, 2), weights), 1e-5)
+
+
+def test_the_accelerators_form_of_the_sweeps_sums(rng, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    pair, ids = rng.normal(size=(2, 1000)), rng.integers(7, size=1000)
+    assert_close(sum_pair_by(*jnp.asarray(pair), jnp.asarray(ids), 7), [np.bincount(ids, own) for own in pair], 1e-5)
+
+
+@pytest.mark.parametrize("n_classes", [None, 3])
+def test_the_loss_is_the_references_weighted_mean(n_classes, rng):
+    X, y, weights = rng.normal(size=(30, 4)), rng.integers(3, size=30), rng.random(30)
+    params, cutpoints = fm.Params(0.2, rng.normal(size=4) / 3, rng.normal(size=(4, 2)) / 3), n_classes and [0.0, 0.8]
+    rows = fm.as_rows(X, y, n_classes=n_classes, sample_weight=weights, pad_to=32)
+    deviance = reference.objective(params, X, y, (0, 0), weights, cutpoints) / weights.sum()
+    assert_close(fm.loss(params, rows, cutpoints), deviance / 2 if n_classes else deviance, 1e-5)
 
 
 def test_fields_are_batches_and_prior_groups(rng):
