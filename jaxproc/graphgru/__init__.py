@@ -1,4 +1,4 @@
-"""A GRU for sequences of graphs: the cell and its scan in plain JAX, and a Flax NNX module on top of them.
+"""A GRU for sequences of graphs: the cell in plain JAX, a Flax NNX module, and a forecaster on top of them.
 
 >>> import jax.numpy as jnp
 >>> from flax import nnx
@@ -14,28 +14,53 @@ from typing import TYPE_CHECKING
 from jaxproc._core.lazy import lazy_exports
 from jaxproc.graphgru._cell import CellParams, cell, init_cell, scan
 from jaxproc.graphgru._graphs import Attention, Dense, EdgeList, Graph, LowRank, Neighbours, nearest_neighbours
+from jaxproc.graphgru._windows import Windows, as_windows
 
 if TYPE_CHECKING:
+    from jaxproc.graphgru._backtest import Backtest
     from jaxproc.graphgru._edges import AttentionEdges, LearnedEdges, LowRankEdges
+    from jaxproc.graphgru._forecaster import Forecaster
     from jaxproc.graphgru._module import GraphGRU
+    from jaxproc.graphgru._network import Design, forecast
+    from jaxproc.graphgru._rain import Rain, simulate_rain
+    from jaxproc.graphgru._training import TrainState, train_init, train_step
 else:
-    _EDGE_MODULES = dict.fromkeys(["AttentionEdges", "LearnedEdges", "LowRankEdges"], "_edges")
-    __getattr__ = lazy_exports(__name__, {"GraphGRU": "_module", **_EDGE_MODULES})
+    _LAZY = {
+        "_backtest": ["Backtest"],
+        "_edges": ["AttentionEdges", "LearnedEdges", "LowRankEdges"],
+        "_forecaster": ["Forecaster"],
+        "_module": ["GraphGRU"],
+        "_network": ["Design", "forecast"],
+        "_rain": ["Rain", "simulate_rain"],
+        "_training": ["TrainState", "train_init", "train_step"],
+    }
+    __getattr__ = lazy_exports(__name__, {name: module for module, names in _LAZY.items() for name in names})
 
 __all__ = [
     "Attention",
     "AttentionEdges",
+    "Backtest",
     "CellParams",
     "Dense",
+    "Design",
     "EdgeList",
+    "Forecaster",
     "Graph",
     "GraphGRU",
     "LearnedEdges",
     "LowRank",
     "LowRankEdges",
     "Neighbours",
+    "Rain",
+    "TrainState",
+    "Windows",
+    "as_windows",
     "cell",
+    "forecast",
     "init_cell",
     "nearest_neighbours",
     "scan",
+    "simulate_rain",
+    "train_init",
+    "train_step",
 ]

@@ -111,6 +111,14 @@ def check_nodes(graph: Any, n_nodes: int) -> None:
                 require((nodes >= 0) & (nodes < n_nodes), nodes, name, f"is not one of the {n_nodes} nodes")
 
 
+def on_globe(coords: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+    """(nodes, 3) points of the unit sphere, from latitudes and longitudes. `rows` is as in `require`."""
+    for name, degrees, limit in zip(("latitude", "longitude"), coords.T, (90, 360), strict=True):
+        require(np.abs(degrees) <= limit, degrees, name, f"is not between −{limit} and {limit}", rows)
+    latitude, longitude = np.radians(coords).T
+    return np.c_[np.cos(latitude) * np.cos(longitude), np.cos(latitude) * np.sin(longitude), np.sin(latitude)]
+
+
 def nearest_neighbours(coords: Any, k: int = 8) -> Neighbours:
     """Link each node to its k nearest others on the globe, given (nodes, 2) latitudes and longitudes. Host side.
 
@@ -121,10 +129,7 @@ def nearest_neighbours(coords: Any, k: int = 8) -> Neighbours:
     coords = np.asarray(coords, float)
     if coords.ndim != 2 or coords.shape[1] != 2 or not 1 <= k < len(coords):
         raise ValueError(f"coords must be (nodes, 2) with more than k = {k} nodes, but has shape {coords.shape}")
-    require(np.abs(coords[:, 0]) <= 90, coords[:, 0], "latitude", "is not between −90 and 90")
-    require(np.abs(coords[:, 1]) <= 360, coords[:, 1], "longitude", "is not between −360 and 360")
-    latitude, longitude = np.radians(coords).T
-    points = np.c_[np.cos(latitude) * np.cos(longitude), np.cos(latitude) * np.sin(longitude), np.sin(latitude)]
+    points = on_globe(coords)
     distance, source = KDTree(points).query(points, k + 1)
     # Where nodes coincide, a node need not be its own first hit.
     others = np.argsort(source == np.arange(len(points))[:, None], axis=1, kind="stable")[:, :k]

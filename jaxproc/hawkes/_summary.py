@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxproc._core.text import aligned
 from jaxproc.hawkes._event_log import EventLog
 from jaxproc.hawkes._params import Params
 from jaxproc.hawkes._shapes import PowerLaw
@@ -93,8 +94,7 @@ def _table(model: "HawkesProcess") -> list[str]:
             rows.append([name(*index), _number(values[index]), *spread])
         if values.size > _MOST_ROWS:
             rows.append([f"... and {values.size - _MOST_ROWS:,} more", "", "", "", ""])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip() for label, *cells in rows]
+    return aligned(rows)
 
 
 def _notes(model: "HawkesProcess", log: EventLog) -> Iterator[str]:

@@ -1,0 +1,64 @@
+"""From a series in its own units to what the network reads, by what the training rows alone say."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxproc.graphgru._scaling import Scaling
+from jaxproc.graphgru._seasons import Cycle, calendar, choose_cycles, seasonal_means
+from jaxproc.graphgru._series import Series
+
+# Errors count in the series' own units, but no station counts for more than this many times the middling one.
+_MOST_WEIGHT = 3.0
+
+
+@dataclass(frozen=True)
+class Preparation:
+    scaling: Scaling
+    covariate_scaling: Scaling | None
+    cycles: list[Cycle]
+    seasons: list[np.ndarray]
+    """For each cycle, the scaled means by (kind of day, slot, nodes, variables)."""
+
+    @classmethod
+    def of(
+        cls, series: Series, covariates: Series | None, n_training: int, earlier: "Preparation | None"
+    ) -> tuple["Preparation", list[np.ndarray]]:
+        """Also, for each cycle, the training rows' means without themselves. `earlier` lends its scales and cycles."""
+        training = series.values[:n_training]
+        if earlier is None:
+            scaling, cycles = Scaling.of(training), choose_cycles(series.timeline.microseconds, n_training)
+            covariate_scaling = None
+            if covariates is not None:
+                known = covariates.between(series.first, series.first + n_training)
+                covariate_scaling = Scaling.of(known.reshape(-1, 1, known.shape[2]) if covariates.by_station else known)
+        else:
+            scaling, covariate_scaling, cycles = earlier.scaling, earlier.covariate_scaling, earlier.cycles
+            scaling = scaling._replace(never_negative=scaling.never_negative & ~(training < 0).any(0))
+        clock = series.timeline.clock(series.first + np.arange(n_training))
+        means = [seasonal_means(cycle, clock, scaling.apply(training)) for cycle in cycles]
+        return cls(scaling, covariate_scaling, cycles, [table for table, _ in means]), [others for _, others in means]
+
+    def arrays(self, series: Series, covariates: Series | None, first: int, end: int) -> dict[str, Any]:
+        """The arguments of `as_windows`, for the timeline's rows from `first` up to `end`."""
+        scaling, clock = self.scaling, series.timeline.clock(np.arange(first, end))
+        values = scaling.apply(series.between(first, end))
+        seasons = np.empty((*values.shape, len(self.cycles)), values.dtype)
+        for place, (cycle, table) in enumerate(zip(self.cycles, self.seasons, strict=True)):
+            kinds, _, slots = cycle.locate(clock)
+            seasons[..., place] = table[kinds, slots]
+        shared, local = calendar(self.cycles, clock), None
+        if covariates is not None and self.covariate_scaling is not None:
+            known = np.arcsinh(np.nan_to_num(self.covariate_scaling.apply(covariates.between(first, end))))
+            shared, local = (shared, known) if covariates.by_station else (np.c_[shared, known[..., 0]], None)
+        weight = np.clip(scaling.spread / np.median(scaling.spread, 0), 1 / _MOST_WEIGHT, _MOST_WEIGHT)
+        floor = np.where(scaling.never_negative, scaling.apply(np.zeros(1)), -np.inf)
+        arrays = {"values": values, "seasons": seasons, "shared": shared, "local": local}
+        return arrays | {"floor": floor, "constant": scaling.constant, "weight": weight}
+
+    def in_own_units(self, outputs: Any) -> np.ndarray:
+        """From scaled (…, nodes, variables, outputs). The floor comes back as exactly 0."""
+        outputs = np.asarray(outputs)
+        mean, spread, zero = (part[..., None] for part in (*self.scaling[:2], self.scaling.apply(np.zeros(1))))
+        return np.where(outputs == zero, 0, mean + spread * outputs)
