@@ -1,0 +1,187 @@
+"""Series in every form that users hold them, their dates, and what is learned from the training rows."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import given
+from scipy.sparse import csr_array
+
+from jaxproc import graphgru
+from jaxproc.graphgru import _baselines as baselines
+from jaxproc.graphgru._run import choose_trust
+from jaxproc.graphgru._scaling import column_quantiles
+from jaxproc.graphgru._seasons import choose_cycles, seasonal_means
+from jaxproc.graphgru._series import read_series
+from jaxproc.graphgru._stations import choose_edges, fastest_form, read_coords, read_graph
+from jaxproc.graphgru._timeline import DAY
+from tests.helpers import assert_close, generators
+
+WIDE = pd.DataFrame(np.arange(60.0).reshape(20, 3), pd.date_range("2024-02-20", periods=20, name="date"), list("abc"))
+LONG = WIDE.reset_index().melt("date", var_name="station")
+
+
+def in_polars(frame):
+    return pl.DataFrame({name: frame[name].tolist() for name in frame})
+
+
+FORMS = {
+    "index": lambda frame: frame,
+    "column": lambda frame: frame.reset_index(),
+    "polars": lambda frame: in_polars(frame.reset_index()).with_columns(pl.col("date").dt.date()),
+    "long": lambda frame: frame.reset_index().melt("date", var_name="station").sort_values(["date", "station"]),
+    "long index": lambda frame: FORMS["long"](frame).set_index(["date", "station"]),
+    "long polars": lambda frame: in_polars(FORMS["long"](frame)),
+}
+
+
+@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+def test_each_form_is_read_and_continued_in_kind(form):
+    series, later = read_series(form(WIDE[:15])[::-1]), form(WIDE[15:])
+    assert (series.values[..., 0].tolist(), series.stations) == (WIDE[:15].values.tolist(), list("abc"))
+    continued = series.continued(WIDE.values[15:, :, None])
+    if isinstance(later, pl.DataFrame):
+        assert continued.equals(later)
+    else:
+        assert continued.to_csv(index=None not in later.index.names) == later.to_csv(
+            index=None not in later.index.names
+        )
+
+
+@pytest.mark.parametrize(
+    ("step", "start", "zone"),
+    [
+        ("5min", "2024-01-01", None),
+        ("B", "2024-01-01", None),
+        ("W-SUN", "2024-01-01", None),
+        ("MS", "2022-01-01", None),
+        ("ME", "2022-01-01", None),
+        ("QE", "2019-01-01", None),
+        ("YS", "1990-01-01", None),
+        ("D", "2024-03-09", "Europe/Berlin"),
+        ("h", "2024-10-26 06:00", "Europe/Berlin"),
+        ("D", "2024-03-09", "UTC+05:30"),
+    ],
+)
+def test_dates_go_on_in_the_series_own_steps_and_a_gap_is_missing(step, start, zone):
+    dates = pd.date_range(start, periods=30, freq=step, tz=zone)
+    series = read_series(pd.DataFrame({"a": np.arange(20.0)}, dates[:20]).drop(dates[[1, 7]]))
+    assert np.flatnonzero(np.isnan(series.values)).tolist() == [1, 7]
+    assert list(map(str, series.continued(np.zeros((10, 1, 1))).index)) == list(map(str, dates[20:]))
+
+
+def test_times_may_be_numbers_text_or_only_rows():
+    def next_row(frame, **names):
+        series = read_series(frame, **names)
+        return len(series.values), series.continued(np.zeros((1, 1, 1))).reset_index().iloc[0].tolist()
+
+    assert next_row(pd.DataFrame({"year": [1990, 1995, 2005], "a": 1.0}), time="year") == (4, [0, 2010, 0])
+    assert next_row(pd.DataFrame({"time": [0.1, 0.2, 0.3], "a": 1.0})) == (3, [0, pytest.approx(0.4), 0])
+    assert next_row(pd.DataFrame({"a": 1.0}, ["2024-02-27", "2024-02-28"])) == (2, [pd.Timestamp("2024-02-29"), 0])
+    assert next_row(pd.DataFrame({"a": 1.0}, [5, 6, 8])) == (4, [9, 0])
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (pd.concat([WIDE, WIDE[3:4]]), "the time 2024-02-23 in row 20 is repeated"),
+        (pd.concat([LONG, LONG[23:24]]), "the time 2024-02-23 in row 60 is repeated for b"),
+        (WIDE.rename({WIDE.index[0]: pd.Timestamp("2024-02-20 09:30")}), "'2024-02-20 09:30' in row 0 is off"),
+        (WIDE.set_axis(WIDE.index.strftime("%d/%m/%Y")), "such as '20/02/2024'. Convert it to datetimes"),
+        (WIDE.replace(7.0, np.inf), "inf in row 2 is not finite"),
+        (LONG.assign(note="dry"), "the column 'note' must hold numbers"),
+        (np.ones(5), r"must be \(time, nodes\)"),
+        (WIDE[:0], "no readings"),
+    ],
+)
+def test_a_bad_series_is_named(data, message):
+    with pytest.raises(ValueError, match=message):
+        read_series(data)
+
+
+def test_a_mistyped_year_is_refused_before_it_fills_the_memory():
+    times = np.append(np.datetime64("2024-01-01", "s") + np.arange(9), np.datetime64("9024-01-01", "s"))
+    with pytest.raises(MemoryError, match="mistyped date"):
+        read_series({"at": times, "a": np.ones(10)})
+
+
+def test_coordinates_and_graphs_are_matched_by_name():
+    wide, long = read_series(WIDE), read_series(LONG)
+    places = pd.DataFrame({"Lon": [30, 10, 20, 0], "id": list("cabz"), "height": 5, "Lat": [3, 1, 2, 0]})
+    for frame in places, places.set_index("id"), in_polars(places):
+        assert read_coords(frame, long).tolist() == [[1, 10], [2, 20], [3, 30]]
+    weights = np.array([[0, 0, 0], [1, 0, 3], [0, 2, 0]])
+    named = pd.DataFrame({"source": list("acb"), "target": list("bbc"), "weight": [1, 3, 2]})
+    square = pd.DataFrame(weights, list("abc"), list("abc")).iloc[::-1]
+    for graph in weights, csr_array(weights), ([0, 2, 1], [1, 1, 2], [1, 3, 2]), named, square:
+        assert read_graph(graph, wide).toarray().tolist() == [[0, 0, 0], [0.25, 0, 0.75], [0, 1, 0]]
+    for read, data, message in [
+        (read_coords, places[1:], "no coordinates for the station 'c'"),
+        (read_coords, np.ones((3, 2)), "a long table's stations have no order"),
+        (read_graph, named.replace("c", "q"), "station 'q' in row 1 is not in the series"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            read(data, long)
+
+
+@pytest.mark.parametrize(("hub", "form"), [(False, graphgru.Neighbours), (True, graphgru.EdgeList)])
+def test_a_large_graph_stays_sparse_and_keeps_its_weights(hub, form, rng):
+    weights = np.eye(500, k=1) + 2 * np.eye(500, k=-3)
+    weights[0] += hub
+    graph, features = fastest_form(csr_array(weights)), rng.normal(size=(500, 1, 2))
+    assert isinstance(graph, form)
+    assert_close(graph.mix(graphgru.Dense(np.eye(500)).mix(features))[:, 0], weights @ features[:, 0], 1e-5)
+
+
+def test_the_default_edges_suit_the_number_of_stations(rng):
+    small, large, coords = read_series(WIDE), read_series(np.ones((2, 70_000))), rng.random((70_000, 2))
+    assert choose_edges("auto", small, None, None, 8) == ("learned", None)
+    assert choose_edges("auto", small, None, np.eye(3), 8)[0] == "given"
+    assert choose_edges("auto", large, None, None, 8) == ("low_rank", None)
+    assert choose_edges("auto", large, coords, None, 8)[1].nnz == 8 * 70_000
+    with pytest.raises(MemoryError, match=r"learned edges between 700,000 stations.*nearest"):
+        choose_edges("learned", read_series(np.ones((1, 700_000))), None, None, 8)
+
+
+def test_seasonal_means_and_those_without_a_rows_own_turn(rng):
+    clock = np.datetime64("2024-01-01", "us") + np.arange(3 * 288) * np.timedelta64(5, "m")
+    values = np.where(rng.random((len(clock), 2)) < 0.1, np.nan, rng.normal(size=(len(clock), 2)))
+    table, others = seasonal_means(choose_cycles(DAY / 288, len(clock))[0], clock, values)
+    for row in 0, 286, 400:
+        apart = np.arange(len(clock)) - row
+        near = (apart + 3) % 288 <= 6
+        assert_close(table[0, row % 288], np.nanmean(values[near], 0), 1e-9)
+        assert_close(others[row], np.nanmean(values[near & (np.abs(apart) > 3)], 0), 1e-9)
+
+
+@given(generators)
+def test_quantiles_past_missing_values(rng):
+    values, levels = np.where(rng.random((30, 4)) < 0.3, np.nan, rng.normal(size=(30, 4))), rng.random(3)
+    assert_close(column_quantiles(values, levels), np.nanquantile(values, levels, 0).T, 1e-12)
+
+
+@given(generators)
+def test_the_trust_is_the_best_that_never_rises(rng):
+    losses = rng.random((5, 3))
+    paths = [path for path in np.ndindex(5, 5, 5) if path[0] >= path[1] >= path[2]]
+    best = min(paths, key=lambda path: losses[path, range(3)].sum())
+    trust, total = choose_trust(losses)
+    assert ((4 * trust).tolist(), total) == (list(best), pytest.approx(losses[best, range(3)].sum()))
+
+
+@pytest.mark.parametrize(("lag", "shift"), [(4, 0), (1, 1)], ids=["its own past", "its neighbour"])
+def test_the_linear_baseline_finds_a_linear_rule(lag, shift, rng):
+    values = rng.normal(size=(900, 6))
+    for row in range(lag, len(values)):
+        values[row] += 0.9 * np.roll(values[row - lag], shift)
+    task, origins = baselines.Task(values, 600, 700, 5, 2), np.arange(700, 899)
+    forecast = baselines.linear(task, baselines.climatology(task, None, None))(origins)
+    assert np.std(forecast[:, 0] - values[origins]) == pytest.approx(1, abs=0.06)
+
+
+def test_simulated_rain_drifts_with_the_wind():
+    rain = graphgru.simulate_rain(25, 400, wind=(0, -90), missing=0, seed=1)
+    leading = np.corrcoef(rain.readings[1:].T, rain.readings[:-1].T)[:25, 25:]
+    north, east = np.median(rain.coords[leading.argmax(1)] - rain.coords, 0) * 111.2
+    assert (40 < north < 120, abs(east) < 25) == (True, True)
+    assert (rain.readings.min(), 0.35 < np.mean(rain.readings == 0) < 0.65) == (0, True)
