@@ -1,3 +1,3 @@
-from jaxproc.cli import main
+from jaxproc.cli import program
 
-raise SystemExit(main())
+raise SystemExit(program())

@@ -34,6 +34,11 @@ def as_text(name: Any) -> str:
     return str(int(name) if isinstance(name, float) and name.is_integer() else name)
 
 
+def plain_labels(names: Sequence[Any]) -> list[Any]:
+    """Names that a file can hold, and that `find_among` takes for the same ones."""
+    return [name if type(name) in (str, bool, int, float) else as_text(name) for name in names]
+
+
 def _differs_from_itself(value: object) -> bool:
     same = value == value
     return not (isinstance(same, bool | np.bool_) and same)

@@ -1,39 +1,48 @@
 """`jaxproc hawkes fit`."""
 
 import argparse
-import json
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from jaxproc._core.checks import RowError, require_count
+from jaxproc._core.text import aligned
+from jaxproc.cli._output import Folder, report
 from jaxproc.hawkes import HawkesProcess
 from jaxproc.tables import Table, read_table
 
+_LINKS_TO_WRITE = 1000
+_TABLES = "links.csv", "parents.csv", "influence.csv"
 
-def run(options: argparse.Namespace) -> None:
-    require_count(options.links, "--links", 0)
+
+def fit(options: argparse.Namespace) -> None:
+    require_count(options.links or 0, "--links", 0)
     roles = {role: getattr(options, role) for role in ("time", "type", "marks", "text", "coords", "size", "sequence")}
     names = [name for value in roles.values() if value for name in ([value] if isinstance(value, str) else value)]
-    table = read_table(options.file, list(dict.fromkeys(names)), options.decimal, options.date_order)
+    names = list(dict.fromkeys([*options.keep, *names]))
+    table = read_table(options.file, names, options.decimal, options.date_order)
+    folder = Folder(options, *_TABLES) if options.out else None
     unix = options.time_unit is not None or options.schedule is not None
     model = HawkesProcess(options.decay, schedule=options.schedule)
     with table.naming_lines():
         frame = _frame(table, options, unix)
         start, end = (_window_edge(table, options, edge, unix) for edge in ("start", "end"))
         model.fit(frame, **roles, start=start, end=end, time_unit=options.time_unit)
-    links = [
-        {"child_row": int(child) + 1, "parent_row": int(parent) + 1, "probability": float(probability)}
-        for child, parent, probability in (zip(*model.links(top=options.links), strict=True) if options.links else [])
-    ]
-    if options.json:
-        print(json.dumps(_report(model) | ({"links": links} if options.links else {}), allow_nan=False))
-        return
-    print(model.summary())
-    if links:
-        print("\nprobability  parent row  child row")
-        print("\n".join("{probability:11.4f}  {parent_row:10}  {child_row:9}".format(**link) for link in links))
+
+    cells = {name: frame[name] if name == options.time else table.text(name) for name in names}
+    links = _links(model, options.links or _LINKS_TO_WRITE, cells) if options.links or folder else {}
+    facts, summary = _facts(model), "" if options.json and not folder else model.summary()
+    if options.links:
+        facts["links"] = [dict(zip(links, row, strict=True)) for row in zip(*links.values(), strict=True)]
+    report(options, summary + (f"\n\n{_listed(links, table, names)}" if options.links else ""), facts)
+    if folder:
+        folder.model(model)
+        folder.text("summary.txt", summary)
+        for name, columns in zip(_TABLES, (links, _parents(model, cells), _influence(model)), strict=True):
+            folder.table(name, columns)
+        _plot(folder, model, next((table.text(name) for name in options.text + options.marks), None))
+        folder.close()
 
 
 def _frame(table: Table, options: argparse.Namespace, unix: bool) -> dict[str, np.ndarray]:
@@ -60,21 +69,52 @@ def _window_edge(table: Table, options: argparse.Namespace, edge: str, unix: boo
         ) from None
 
 
-def _report(model: HawkesProcess) -> dict[str, Any]:
-    def plain(values: Any) -> Any:
-        return np.where(np.isfinite(values), values, np.array(None)).tolist()
+def _facts(model: HawkesProcess) -> dict[str, Any]:
+    names = "n_events", "types", "time_unit", "baseline", "adjacency", "decay", "log_likelihood", "aic", "converged"
+    facts = {name: getattr(model, name + "_") for name in (*names, "decay_at_bound", "spectral_radius")}
+    return facts | {"standard_errors": model.standard_errors_._asdict()}
 
-    return {
-        "n_events": model.n_events_,
-        "types": model.types_.tolist(),
-        "time_unit": model.time_unit_,
-        "baseline": plain(model.baseline_),
-        "adjacency": plain(model.adjacency_),
-        "decay": plain(model.decay_),
-        "log_likelihood": model.log_likelihood_,
-        "aic": model.aic_,
-        "converged": model.converged_,
-        "decay_at_bound": model.decay_at_bound_,
-        "spectral_radius": model.spectral_radius_,
-        "standard_errors": {name: plain(errors) for name, errors in model.standard_errors_._asdict().items()},
+
+def _links(model: HawkesProcess, top: int, cells: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    child, parent, probability = model.links(top=top)
+    columns = {"probability": probability, "parent_row": parent + 1, "child_row": child + 1}
+    for end, rows in ("parent", parent), ("child", child):
+        columns |= {f"{end}_{'input_' * (name == 'row')}{name}": values[rows] for name, values in cells.items()}
+    return columns
+
+
+def _listed(links: dict[str, np.ndarray], table: Table, names: list[str]) -> str:
+    """Each link as two lines, the parent's and then the child's."""
+    rows = [["probability", "row", *names]]
+    for probability, *ends in zip(links["probability"], links["parent_row"], links["child_row"], strict=True):
+        for label, row in zip((f"{probability:.4f}", "  sets off"), ends, strict=True):
+            rows.append([label, str(row), *(" ".join(table.text(name)[row - 1].split())[:50] for name in names)])
+    return "\n".join(aligned(rows, left=len(rows[0])))
+
+
+def _parents(model: HawkesProcess, cells: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    child, parent, probability = (part[:, 0] for part in model.parents())
+    columns = {
+        "row": child + 1,
+        "background_probability": model.background_probabilities(),
+        "parent_row": np.where(parent < 0, np.array(None), parent + 1),
+        "parent_probability": probability,
+        "group": model.groups() + 1,
     }
+    return columns | {f"input_{name}" if name in columns else name: values for name, values in cells.items()}
+
+
+def _influence(model: HawkesProcess) -> dict[str, np.ndarray]:
+    children = model.branching_matrix_
+    target, source = np.unravel_index(np.argsort(-children, None, "stable"), children.shape)
+    matrices = {"children": children, "adjacency": model.adjacency_, "standard_error": model.standard_errors_.adjacency}
+    ends = {"source": model.types_[source], "target": model.types_[target]}
+    return ends | {name: matrix[target, source] for name, matrix in matrices.items()}
+
+
+def _plot(folder: Folder, model: HawkesProcess, names: np.ndarray | None) -> None:
+    from jaxproc import plots
+
+    for plot in plots.influence, plots.intensity, plots.residual_qq:
+        folder.plot(plot, model)
+    folder.plot(plots.linked_events, model, names=names)

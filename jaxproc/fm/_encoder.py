@@ -11,12 +11,13 @@ from sklearn.utils.validation import check_is_fitted
 from jaxproc._core.checks import require, require_length
 from jaxproc._core.frames import column, column_names
 from jaxproc._core.labels import as_text, find_among
+from jaxproc._core.model_files import Saveable
 from jaxproc.fm._crosses import find_crosses
 from jaxproc.fm._input import read_counts
-from jaxproc.fm._variables import Scaled, encodings_of
+from jaxproc.fm._variables import Categories, Scaled, encodings_of
 
 
-class FrameEncoder(TransformerMixin, BaseEstimator):
+class FrameEncoder(Saveable, TransformerMixin, BaseEstimator):
     """Encodes a pandas or Polars frame, or a dict of columns. Later frames are matched by column name.
 
     Text and categories become one-hot fields, with a feature for missing values and one for unseen ones. Numbers
@@ -95,6 +96,18 @@ class FrameEncoder(TransformerMixin, BaseEstimator):
                 [f"{labels[first][a]} & {labels[second][b]}" for a, b in cells] + [" & ".join(names) + "=(other)"]
             )
         return np.array([label for own in labels for label in own], object)
+
+    @property
+    def column_kinds_(self) -> dict[str, str]:
+        """What each column held in training: "numbers", "dates", "durations" or "labels"."""
+        check_is_fitted(self)
+        kinds = {}
+        for own in self._encodings:
+            kind = own.variable.reading
+            if isinstance(own, Categories) and kind == "labels" and own.levels[:-2]:
+                kind = "numbers" if all(type(level) in (int, float) for level in own.levels[:-2]) else kind
+            kinds[own.variable.column] = kind  # a date's parts come before the date itself
+        return kinds
 
     def places(self, name: str) -> dict[Any, int]:
         """The feature of each of a column's categories, or else of its bins."""

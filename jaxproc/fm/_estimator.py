@@ -12,9 +12,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxproc._core.checks import RowError, require, require_count, require_length
+from jaxproc._core.checks import RowError, require, require_count, require_length, require_memory
 from jaxproc._core.code_space import make_room_for_code
 from jaxproc._core.frames import column, column_names, is_frame
+from jaxproc._core.model_files import Saveable
 from jaxproc._core.padding import bucket_size, close_bucket_size
 from jaxproc._core.seeds import seed_of
 from jaxproc.fm._batches import find_fields
@@ -32,7 +33,7 @@ _NUMBERS_AT_ONCE = 1 << 23
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class FMEstimator(BaseEstimator):
+class FMEstimator(Saveable, BaseEstimator):
     """The settings and results of every FM estimator.
 
     X is an array, a SciPy sparse matrix, or a pandas or Polars frame, which goes through `FrameEncoder`.
@@ -158,6 +159,8 @@ class FMEstimator(BaseEstimator):
         if len(self.categorical):
             raise ValueError("categorical names the columns of a frame, but X has no column names")
         X = validate_data(self, X, accept_sparse=True, ensure_all_finite=False)
+        size = 4 * X.shape[1] * (20 * (self.rank + 1) * self.n_chains * (self.order - 1) + 30)
+        require_memory(size, f"A model of {X.shape[1]:,} features", "Number the features without gaps, or hash them.")
         self._width, weights = X.shape[1], np.ones(X.shape[0]) if weights is None else weights
         require_length(weights, "y", X.shape[0])
         if not self._has_own_penalties():

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxproc._core.checks import require, require_count, require_level, require_memory
 from jaxproc._core.code_space import make_room_for_code
+from jaxproc._core.model_files import Saveable
 from jaxproc._core.seeds import seed_of
 from jaxproc.graphgru._backtest import Backtest, score
 from jaxproc.graphgru._baselines import Task
@@ -36,8 +37,18 @@ class Edges(NamedTuple):
     weight: np.ndarray
 
 
+class Outlook(NamedTuple):
+    """A forecast and the window that it read, as (steps, nodes, variables) arrays. Times are as local clocks show."""
+
+    past_times: np.ndarray
+    readings: np.ndarray
+    times: np.ndarray
+    point: np.ndarray
+    quantiles: dict[float, np.ndarray]
+
+
 @dataclass(eq=False, repr=False)
-class Forecaster(BaseEstimator):
+class Forecaster(Saveable, BaseEstimator):
     """Forecasts many linked series at once with a GraphGRU.
 
     A series is an array, (time, nodes) or (time, nodes, variables); a wide frame, with a column for each station; or
@@ -64,7 +75,8 @@ class Forecaster(BaseEstimator):
         progress: Show a bar on standard error during a fit that takes over two seconds.
 
     Attributes:
-        stations_: Their names, or their numbers.
+        stations_: Their names, or their numbers. Likewise `variables_`.
+        coords_: (nodes, 2), or None.
         edges_: The kind of edges in use.
         n_steps_: The steps taken. `best_step_` is the one whose weights are kept.
         history_: The "step", "training_loss" and "validation_loss" of each check.
@@ -159,7 +171,7 @@ class Forecaster(BaseEstimator):
         self._links: csr_array | None = links
         self._graph, self._run, self.interrupted_ = own_graph, run, interrupted
         if not resuming:
-            self.edges_, self._structure = edges, self._settings()
+            self.edges_, self.coords_, self._structure = edges, coords, self._settings()
         if interrupted:
             warnings.warn(f"the fit was interrupted; it keeps the weights of step {run.best_step}", stacklevel=2)
         return self
@@ -168,6 +180,11 @@ class Forecaster(BaseEstimator):
     def stations_(self) -> np.ndarray:
         series = self._fitted().series
         return np.arange(series.values.shape[1]) if series.stations is None else np.array(series.stations, object)
+
+    @property
+    def variables_(self) -> np.ndarray:
+        series = self._fitted().series
+        return np.arange(series.values.shape[2]) if series.variables is None else np.array(series.variables, object)
 
     @property
     def n_steps_(self) -> int:
@@ -210,6 +227,15 @@ class Forecaster(BaseEstimator):
             raise ValueError(f"a band of {level} needs a fit with quantiles={tails}; this one has {tuple(learned)}")
         return learned[tails[0]], learned[tails[1]]
 
+    def outlook(self, history: Any = None, covariates: Any = None) -> Outlook:
+        """The point forecast and the quantiles at once, as plain arrays whatever the history's form."""
+        ((series, _), outputs), (window, horizon) = self._outputs(history, covariates), self._span()
+        past, future = np.split(series.timeline.clock(series.end + np.arange(-window, horizon)), [window])
+        point, *quantiles = np.moveaxis(outputs, -1, 0)
+        return Outlook(
+            past, series.values[-window:], future, point, dict(zip(self._design.quantiles, quantiles, strict=True))
+        )
+
     def backtest(self, series: Any = None, covariates: Any = None) -> Backtest:
         """Score every forecast whose targets come after the fitted rows, beside three baselines.
 
@@ -231,8 +257,7 @@ class Forecaster(BaseEstimator):
         clock, cycle = own.timeline.clock(np.arange(own.first, own.end)), next(iter(self._preparation.cycles), None)
         errors = score(tasks, cycle, clock, np.array(self._design.quantiles), forecasts())
         period = show(clock[origins[0]]), show(clock[origins[-1] + horizon - 1])
-        variables = fitted.series.variables or list(range(len(tasks)))
-        return Backtest(*errors, len(origins), period, held_out, variables, self._design.quantiles)
+        return Backtest(*errors, len(origins), period, held_out, self.variables_.tolist(), self._design.quantiles)
 
     def edge_weights(self, history: Any = None, covariates: Any = None) -> np.ndarray:
         """W[target, source], in the order of `stations_`. Attention's is the first layer's, at the history's end."""

@@ -12,7 +12,7 @@ from jaxproc._core.frames import column, is_frame, numbers
 from jaxproc._core.labels import as_text, encode, find_among, is_missing
 from jaxproc.graphgru._timeline import Timeline, show, time_zone
 
-_TIME_NAMES = "date", "time", "datetime", "timestamp"
+TIME_NAMES = "date", "time", "datetime", "timestamp"
 _COUNTED = Timeline("number", 0, 1)
 
 
@@ -117,6 +117,10 @@ def read_series(data: Any, time: Any = None, station: Any = None, like: Series |
     else:
         require(~is_missing(keys[layout.station]), keys[layout.station], "the station", "is missing")
         nodes, labels = encode(keys[layout.station])
+        if station is None and len(labels) > 1 and len(np.unique(rows)) == len(rows):
+            raise ValueError(
+                f"the column {layout.station!r} holds text, but no time repeats as in a long table; drop it"
+            )
         places, stations, variables = (rows - first) * len(labels) + nodes, labels.tolist(), names
     shape = len(stations), values.shape[-1]
     _require_room(n_rows, shape)
@@ -152,7 +156,7 @@ def _read_frame(
     if like is not None:
         time, station = (name if name in kinds else None for name in (like.time, like.station))
     if time is None:
-        dated = [name for name in kinds if kinds[name] == "M"] or [n for n in kinds if str(n).lower() in _TIME_NAMES]
+        dated = [name for name in kinds if kinds[name] == "M"] or [n for n in kinds if str(n).lower() in TIME_NAMES]
         time = next(iter(dated or [*indexed, *labels]), None)
     if station is None:
         station = next((name for name in [*indexed, *labels] if name != time), None)

@@ -18,11 +18,12 @@ from sklearn.utils.validation import check_is_fitted
 from jaxproc._core.checks import require
 from jaxproc._core.frames import column, is_categorical, numbers
 from jaxproc._core.labels import encode, find_among, is_missing
+from jaxproc._core.model_files import Saveable
 
 _GRIDS = 4, 16, 64
 
 
-class MarkEncoder(TransformerMixin, BaseEstimator):
+class MarkEncoder(Saveable, TransformerMixin, BaseEstimator):
     """Turns columns of a pandas or Polars frame, or of a dict, into sparse marks.
 
     A missing value, or one that `fit` never saw, is like no other.

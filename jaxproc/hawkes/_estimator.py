@@ -16,6 +16,7 @@ from jaxproc._core.checks import require, require_count, require_level
 from jaxproc._core.code_space import make_room_for_code
 from jaxproc._core.frames import is_frame
 from jaxproc._core.loop import iterate_with_progress
+from jaxproc._core.model_files import Saveable
 from jaxproc._core.seeds import seed_of
 from jaxproc._core.status import Status
 from jaxproc.hawkes._branching import branching_matrix, spectral_radius
@@ -39,7 +40,7 @@ from jaxproc.hawkes._times import as_duration, as_times, elapsed, later
 from jaxproc.hawkes._uncertainty import Covariance, covariance
 
 
-class HawkesProcess(BaseEstimator):
+class HawkesProcess(Saveable, BaseEstimator):
     """A multivariate Hawkes process with vector marks, fitted by maximum likelihood.
 
     A method's `events` may be `Events`, a list of them, times as `as_events` takes them, or a frame with the
@@ -213,6 +214,15 @@ class HawkesProcess(BaseEstimator):
     def as_events(self, events: Any = None, *, start: Any = None, end: Any = None) -> Events:
         """Events with this model's types, mark columns, schedule and time unit, in a window of your choice."""
         return self._conform(events, start, end).to_events()
+
+    def event_table(self, events: Any = None) -> dict[str, np.ndarray]:
+        """Each event's "time", "type" and "sequence" as the model reads them. A row that is not scored has no time."""
+        log = self._conform(events)
+        labels, order = log.labels, np.argsort(log.rows)
+        sequence, scored = log.sequence[order], log.scored[order]
+        times = later(labels.starts[sequence], np.where(scored, log.times[order], np.nan), labels.time_unit)
+        names = sequence if labels.sequence_names is None else labels.sequence_names[sequence]
+        return {"time": times, "type": self.types_[log.types[order]], "sequence": names}
 
     def score(self, events: Any, y: None = None, *, since: Any = None, start: Any = None, end: Any = None) -> float:
         """ℓ of the events. With `since`, of those from that time on, given the ones before.

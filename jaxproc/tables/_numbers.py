@@ -1,6 +1,8 @@
 """Columns of text as numbers, with either decimal mark."""
 
 import re
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -21,39 +23,53 @@ _TO_PLAIN = {".": str.maketrans("−", "-", "," + _SPACES), ",": str.maketrans("
 
 
 def is_blank(cells: np.ndarray) -> np.ndarray:
-    return np.array([len(cell) < 5 and cell.lower() in MISSING for cell in cells], bool)
+    return _each(cells, {cell: cell.lower() in MISSING for cell in set(cells.flat)}, bool)
 
 
 def looks_numeric(cells: np.ndarray) -> bool:
-    filled = cells[~is_blank(cells)]
+    filled = _filled(cells)
     return any(all(map(spelling.fullmatch, filled)) for spelling in _SPELLINGS.values())
+
+
+def mostly_numeric(cells: np.ndarray) -> bool:
+    """Whether nearly all its different values are numbers, so that the others are more likely slips than names."""
+    filled = _filled(cells)
+    return sum(map(is_number, filled)) >= 0.95 * len(filled)
 
 
 def is_number(cell: str) -> bool:
     return any(spelling.fullmatch(cell) for spelling in _SPELLINGS.values())
 
 
-def parse_numbers(cells: np.ndarray, name: str, decimal: str | None, separator: str) -> np.ndarray:
-    blank = is_blank(cells)
-    filled = cells[~blank]
+def parse_numbers(cells: np.ndarray, names: Sequence[str], decimal: str | None, separator: str) -> np.ndarray:
+    """(rows, columns) cells, which share one decimal mark. Each different cell is read once."""
+    distinct, filled = set(cells.flat), _filled(cells)
     marks = [mark for mark in (decimal or ".,") if all(map(_SPELLINGS[mark].fullmatch, filled))]
     if not marks:
-        fits = [blank | [bool(_SPELLINGS[mark].fullmatch(cell)) for cell in cells] for mark in decimal or ".,"]
-        require(max(fits, key=np.sum), cells, name, "is not a number, or not written like the others")
+        spellings = [_SPELLINGS[mark] for mark in decimal or ".,"]
+        fits = [_each(cells, {cell: bool(own.fullmatch(cell)) for cell in distinct}, bool) for own in spellings]
+        for name, column, valid in zip(names, cells.T, (max(fits, key=np.sum) | is_blank(cells)).T, strict=True):
+            require(valid, column, name, "is not a number, or not written like the others")
     if len(marks) == 2:
         # 1.234 is taken as a fraction, but for files with semicolons: those come from where it is a thousand.
-        doubtful = [cell for cell in filled if "," in cell or ("." in cell and separator == ";")]
-        if doubtful:
+        doubtful = next((cell for cell in filled if "," in cell or ("." in cell and separator == ";")), None)
+        if doubtful is not None:
             raise ValueError(
-                f"in {name!r}, {doubtful[0]!r} could be a fraction or thousands; "
+                f"in {names[(cells == doubtful).any(0).argmax()]!r}, {doubtful!r} could be a fraction or thousands; "
                 "give the decimal mark with --decimal . or --decimal ,"
             )
-    plain = [cell.translate(_TO_PLAIN[marks[0]]) for cell in filled]
-    if not blank.any():
+    plain = {cell: cell.translate(_TO_PLAIN[marks[0]]) for cell in filled}
+    if len(filled) == len(distinct):
         try:
-            return np.array(list(map(int, plain)), np.int64)
+            return _each(cells, {cell: int(text) for cell, text in plain.items()}, np.int64)
         except (ValueError, OverflowError):
             pass
-    numbers = np.full(len(cells), np.nan)
-    numbers[~blank] = list(map(float, plain))
-    return numbers
+    return _each(cells, {cell: float(plain.get(cell, "nan")) for cell in distinct}, np.float64)
+
+
+def _filled(cells: np.ndarray) -> list[str]:
+    return [cell for cell in dict.fromkeys(cells.flat) if cell.lower() not in MISSING]
+
+
+def _each(cells: np.ndarray, meanings: dict[str, Any], dtype: Any) -> np.ndarray:
+    return np.fromiter(map(meanings.__getitem__, cells.flat), dtype, cells.size).reshape(cells.shape)

@@ -1,23 +1,22 @@
-"""From a file's bytes to columns of text."""
+"""A file as named columns of text."""
 
 import csv
-import gzip
-import io
+import glob
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import charset_normalizer
+import duckdb
 import numpy as np
 
-from jaxproc._core.checks import RowError
-from jaxproc.tables._dates import parse_dates, unix_dates
-from jaxproc.tables._numbers import is_blank, looks_numeric, parse_numbers
+from jaxproc._core.checks import RowError, require_memory
+from jaxproc.tables._dates import counted_dates, looks_dated, parse_dates
+from jaxproc.tables._header import choose_columns, find_header
+from jaxproc.tables._numbers import is_blank, is_number, looks_numeric, mostly_numeric, parse_numbers
+from jaxproc.tables._text import read_lines
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_SEPARATORS = ",;\t|"
-_LINES_BEFORE_HEADER = 50
+_BYTES_PER_CELL = 80
 
 
 @dataclass(frozen=True)
@@ -25,21 +24,30 @@ class Table:
     """Named columns of text, with spaces trimmed and empty rows left out."""
 
     columns: dict[str, np.ndarray]
-    lines: list[int]
-    """The line of the file that each row starts on."""
+    lines: Sequence[int]
+    """The line of the file that each row starts on, or for Parquet its row."""
     separator: str
+    """Empty for Parquet."""
     decimal: str | None = None
     """The decimal mark, "." or ",", where the numbers themselves do not show it."""
     date_order: str | None = None
     """"dmy", "mdy" or "ymd", where the dates themselves do not show it."""
 
+    def __len__(self) -> int:
+        return len(self.lines)
+
     @contextmanager
-    def naming_lines(self) -> Iterator[None]:
+    def naming_lines(self, file: str = "") -> Iterator[None]:
         """Within this, an error about a row names its line in the file."""
         try:
             yield
         except RowError as error:
-            raise ValueError(f"{error.what} on line {self.lines[error.row]} {error.problem}") from None
+            where = f"{'on line' if self.separator else 'in row'} {self.lines[error.row]}{file and f' of {file}'}"
+            raise ValueError(f"{error.what} {where} {error.problem}") from None
+
+    def rows(self, chosen: np.ndarray) -> "Table":
+        columns = {name: cells[chosen] for name, cells in self.columns.items()}
+        return replace(self, columns=columns, lines=np.asarray(self.lines)[chosen].tolist())
 
     def text(self, name: str) -> np.ndarray:
         return self.columns[name]
@@ -51,73 +59,62 @@ class Table:
     def is_numeric(self, name: str) -> bool:
         return looks_numeric(self.columns[name])
 
+    def is_mostly_text(self, name: str) -> bool:
+        cells = self.columns[name]
+        sample = cells[:: len(cells) // 50 + 1]
+        return 2 * sum(not is_number(cell) for cell in sample[~is_blank(sample)]) > len(sample)
+
+    def kind(self, name: str) -> str:
+        """What most of the column holds: "dates", "numbers" or "labels"."""
+        cells = self.columns[name]
+        return "dates" if looks_dated(cells) else "numbers" if mostly_numeric(cells) else "labels"
+
     def numbers(self, name: str) -> np.ndarray:
         """float64 with NaN where missing, or int64 if every cell is a whole number."""
-        return parse_numbers(self.columns[name], name, self.decimal, self.separator)
+        return self.matrix([name])[:, 0]
+
+    def matrix(self, names: Sequence[str]) -> np.ndarray:
+        """(rows, names) numbers, all with one decimal mark."""
+        return parse_numbers(np.stack([self.columns[name] for name in names], 1), names, self.decimal, self.separator)
 
     def times(self, name: str, unix: bool = False) -> np.ndarray:
-        """`datetime64` for dates, and numbers for numbers. With `unix`, Unix times count as dates."""
+        """`datetime64` for dates, and numbers for numbers. With `unix`, so are counts of time since an epoch."""
         dates = parse_dates(self.columns[name], name, self.date_order)
         if dates is not None:
             return dates
-        return unix_dates(self.numbers(name)) if unix else self.numbers(name)
+        return counted_dates(self.numbers(name), name) if unix else self.numbers(name)
 
 
 def read_table(
-    path: str | Path, names: Sequence[str], decimal: str | None = None, date_order: str | None = None
+    path: str | Path,
+    names: Sequence[str] = (),
+    decimal: str | None = None,
+    date_order: str | None = None,
+    *,
+    rest: bool = False,
 ) -> Table:
-    """The named columns of a CSV or TSV file, which may be gzipped. Names match in any letter case."""
-    path = Path(path)
-    content = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
-    # Left to choose from every encoding, it takes many short UTF-8 and Windows files for something else.
-    # Bytes are hardly ever valid UTF-8 by chance, so that reading beats one that looks tidier.
-    readings = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1.0)
-    decoded = min(readings, key=lambda reading: reading.encoding != "utf_8", default=None)
-    if decoded is None:
-        raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252; save it as CSV in UTF-8")
-    lines = io.StringIO(str(decoded).strip("\ufeff\x1a").replace("\u00a0", " "), newline=None).readlines()
-    above, separator, header = _find_header(lines, names, path)
-    places = [_place(name, header, path) for name in names]
-    rows = dict(_rows(lines, above, separator, len(header), places, path))
+    """The named columns of a Parquet file, or of a CSV or TSV file, which may be gzipped.
+
+    Names match in any letter case. With `rest`, or with no names, all the other columns are read too.
+    """
+    path, rest = Path(path), rest or not names
+    if path.suffix.lower() in (".parquet", ".pq"):
+        return _read_parquet(path, names, rest)
+    lines = read_lines(path)
+    above, separator, header = find_header(lines, names, path)
+    places = choose_columns(header, names, rest, path)
+    _require_room(len(lines), len(places), path)
+    rows = dict(_rows(lines, above, separator, len(header), list(places.values()), path))
     if not rows:
         raise ValueError(f"{path} has no rows below its header")
-    columns = dict(zip(names, np.array(list(rows.values()), object).T, strict=True))
-    return Table(columns, list(rows), separator, decimal, date_order)
+    columns = zip(places.items(), np.array(list(rows.values()), object).T, strict=True)
+    named = {name: cells for (name, place), cells in columns if header[place] or not _is_filler(cells)}
+    return Table(named, list(rows), separator, decimal, date_order)
 
 
-def _find_header(lines: list[str], names: Sequence[str], path: Path) -> tuple[int, str, list[str]]:
-    """The first line, and its separator, that holds the most of the names; failing that, the most words."""
-    wanted = set(map(_folded, names))
-    readings = [
-        (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
-        for number, line in enumerate(lines[:_LINES_BEFORE_HEADER], 1)
-        if line.strip() and len(line) < csv.field_size_limit()
-        for separator in _SEPARATORS
-    ]
-    if not readings:
-        raise ValueError(f"{path} is empty")
-
-    def merit(reading: tuple[int, str, list[str]]) -> tuple[int, int]:
-        cells = reading[2]
-        return len(wanted & set(map(_folded, cells))), sum(bool(cell) and not cell[0].isdigit() for cell in cells)
-
-    number, separator, header = max(readings, key=merit)
-    # A single column has no separator, and its commas are decimal ones.
-    return number, separator if len(header) > 1 else "\t", [cell.strip() for cell in header]
-
-
-def _place(name: str, header: list[str], path: Path) -> int:
-    places = [place for place, cell in enumerate(header) if cell == name]
-    places = places or [place for place, cell in enumerate(header) if _folded(cell) == _folded(name)]
-    if not places:
-        raise ValueError(f"{path} has no column {name!r}; its columns are {', '.join(map(repr, filter(None, header)))}")
-    if len(places) > 1:
-        raise ValueError(f"{path} has {len(places)} columns named {name!r}; rename all but one")
-    return places[0]
-
-
-def _folded(name: str) -> str:
-    return " ".join(name.split()).casefold()
+def _is_filler(cells: np.ndarray) -> bool:
+    """Whether a column with no name is empty, or is the row numbers that a data frame wrote."""
+    return all(cell.isdigit() for cell in cells) or not any(cells)
 
 
 def _rows(
@@ -134,7 +131,30 @@ def _rows(
                     f"a value that holds {separator!r} must be in quotes"
                 )
             if "".join(cells).strip():
-                yield line, [cells[place].strip() if place < len(cells) else "" for place in places]
+                cells += [""] * (width - len(cells))
+                yield line, [cells[place].strip() for place in places]
             line = above + reader.line_num + 1
     except csv.Error as error:
         raise ValueError(f"line {line} of {path} has a quote that is not closed properly ({error})") from None
+
+
+def _read_parquet(path: Path, names: Sequence[str], rest: bool) -> Table:
+    """As text too, so that every format gives one result. Times with a zone are written in UTC."""
+    try:
+        with duckdb.connect() as database:
+            database.execute("SET TimeZone = 'UTC'")
+            stored = database.read_parquet(glob.escape(str(path.resolve(strict=True))))
+            places, n_rows = choose_columns(stored.columns, names, rest, path), len(stored)
+            _require_room(n_rows, len(places), path)
+            texts = [f"trim(coalesce(#{place + 1}::VARCHAR, '')) AS c{n}" for n, place in enumerate(places.values())]
+            columns = stored.project(", ".join(texts)).fetchnumpy().values()
+    except duckdb.Error as error:
+        raise ValueError(f"{path} cannot be read as Parquet ({str(error).splitlines()[0]})") from None
+    if not n_rows:
+        raise ValueError(f"{path} has no rows")
+    return Table(dict(zip(places, map(np.asarray, columns), strict=True)), range(1, n_rows + 1), "", ".")
+
+
+def _require_room(n_rows: int, n_columns: int, path: Path) -> None:
+    job = f"Reading {n_rows:,} rows of {n_columns:,} columns from {path}"
+    require_memory(_BYTES_PER_CELL * n_rows * n_columns, job, "Use fewer of either, or pass a frame in Python.")
