@@ -24,7 +24,7 @@ class Kind(NamedTuple):
 
 
 def fields_of(value: Any) -> Fields:
-    return value._asdict() if isinstance(value, tuple) else dict(vars(value))
+    return value._asdict() if hasattr(value, "_asdict") else dict(vars(value))
 
 
 def built(cls: type, fields: Fields) -> Any:

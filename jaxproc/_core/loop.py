@@ -1,5 +1,6 @@
 """The fit loop that every solver shares: compiled steps, with progress shown from the host."""
 
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -26,10 +27,11 @@ def iterate(step: Step[State], state: State, data: Any, until: Any) -> State:
 
 
 def progress_bar(label: str, shown: bool, initial: int = 0, total: int | None = None) -> Any:
-    """A bar on standard error that appears only after two seconds."""
+    """A bar on standard error that appears only after two seconds. A log file gets it less often than a terminal."""
     from tqdm import tqdm
 
-    return tqdm(desc=label, initial=initial, total=total, unit=" steps", delay=2, leave=False, disable=not shown)
+    pace = {"delay": 2, "mininterval": 0.1 if sys.stderr is not None and sys.stderr.isatty() else 5}
+    return tqdm(desc=label, initial=initial, total=total, unit=" steps", leave=False, disable=not shown, **pace)
 
 
 def iterate_with_progress(step: Step[Any], state: Any, data: Any, label: str, progress: bool) -> Any:

@@ -27,7 +27,7 @@ def fit(options: argparse.Namespace) -> None:
     with table.naming_lines():
         known, y = _targets(table, target, options)
     model, checked, scores = _estimator(y, target, options), None, {}
-    facts = {"n_rows": len(y), "n_rows_without_target": len(table) - len(y)}
+    facts: dict[str, Any] = {"n_rows": len(y), "n_rows_without_target": len(table) - len(y)}
     held_out = _held_out(y, options, is_classifier(model))
     if held_out.any():
         X_val, y_val = _rows(X, known[held_out]), y[held_out]

@@ -20,8 +20,6 @@ Frame = dict[str, np.ndarray]
 
 def fit(options: argparse.Namespace) -> None:
     require(0 <= options.holdout < 1, options.holdout, "--holdout", "must be from 0 and below 1")
-    if options.edges and options.graph not in ("auto", "none"):
-        raise ValueError(f"--graph {options.graph} does not use the file of --edges; leave one out")
     table, frame, keys = _read_series(options.file, options)
     with table.naming_lines():
         series = read_series(frame, **keys)

@@ -135,8 +135,8 @@ def _graphgru_fit(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("stations").add_argument
     add("--stations", metavar="FILE", help="a table of station, lat and lon")
     add("--edges", metavar="FILE", help="a table of source, target and, if you like, weight")
-    kinds = ["auto", "learned", "attention", "low_rank", "nearest", "none"]
-    add("--graph", choices=kinds, default="auto", help="where else the edges come from (default: auto)")
+    kinds = ["auto", "learned", "attention", "low_rank", "nearest", "given", "none"]
+    add("--graph", choices=kinds, default="auto", help="the kind of edges (default: auto, which learns their weights)")
 
     add = command.add_argument_group("model").add_argument
     add("--window", type=int, required=True, metavar="N", help="the steps that a forecast reads")

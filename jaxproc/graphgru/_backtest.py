@@ -96,7 +96,7 @@ def score(
     for origins, outputs in forecasts:
         for variable, (task, (points, quantiles)) in enumerate(zip(tasks, rivals, strict=True)):
             truth, own = task.targets(task.values, origins), outputs[:, :, :, variable]
-            losses = {}
+            losses: dict[tuple[str, str], np.ndarray] = {}
             for model, point in ({"network": own[..., 0]} | {name: f(origins) for name, f in points.items()}).items():
                 losses |= {("rmse", model): (point - truth) ** 2, ("mae", model): np.abs(point - truth)}
             for model, bands in {"network": own[..., 1:], "climatology": quantiles(origins)}.items():

@@ -4,6 +4,7 @@ from jaxproc._core.codec import Kind
 from jaxproc.graphgru._forecaster import Forecaster
 from jaxproc.graphgru._graphs import Dense, EdgeList, Neighbours
 from jaxproc.graphgru._network import Design
+from jaxproc.graphgru._plan import Plan
 from jaxproc.graphgru._preparation import Preparation
 from jaxproc.graphgru._record import Record
 from jaxproc.graphgru._run import Run
@@ -20,6 +21,7 @@ KINDS = {
     "EdgeList": Kind(EdgeList),
     "Layout": Kind(Layout),
     "Neighbours": Kind(Neighbours),
+    "Plan": Kind(Plan),
     "Preparation": Kind(Preparation),
     "Record": Kind(Record),
     "Run": Kind(Run),

@@ -19,14 +19,15 @@ from jaxproc._core.seeds import seed_of
 from jaxproc.graphgru._backtest import Backtest, score
 from jaxproc.graphgru._baselines import Task
 from jaxproc.graphgru._network import Design, edge_weights, forecast
+from jaxproc.graphgru._plan import Plan
 from jaxproc.graphgru._preparation import Preparation
 from jaxproc.graphgru._record import Record
 from jaxproc.graphgru._run import Run, in_pieces
-from jaxproc.graphgru._start import informed
-from jaxproc.graphgru._stations import choose_edges, fastest_form, read_coords
+from jaxproc.graphgru._start import start_run
+from jaxproc.graphgru._stations import choose_edges, fastest_form, read_coords, read_graph
 from jaxproc.graphgru._timeline import show
-from jaxproc.graphgru._training import piece_size, train_from, train_init
-from jaxproc.graphgru._windows import Windows, as_windows
+from jaxproc.graphgru._training import piece_size, train_from
+from jaxproc.graphgru._windows import Windows
 
 _STRUCTURE = "window", "horizon", "hidden_size", "num_layers", "edges", "edge_size", "loss", "quantiles"
 
@@ -58,8 +59,9 @@ class Forecaster(Saveable, BaseEstimator):
     Args:
         window: The steps that a forecast reads.
         horizon: The steps that it covers.
-        edges: Where the graph comes from. "auto" takes the `graph` given to `fit`, or else learns one for up to
-            2,048 stations. Above that it takes "nearest" if there are `coords`, and otherwise "low_rank".
+        edges: Where the graph comes from. "learned" keeps to the arrows of `fit`'s `graph`, if it has one, and
+            "given" to its weights too. "auto" is "learned" for up to 2,048 stations. Above that it is "given" if there
+            is a graph, "nearest" if there are `coords`, and otherwise "low_rank".
         loss: "squared" forecasts the mean, and "absolute" the median.
         quantiles: The levels to learn beside it.
         hidden_size: The length of each station's state.
@@ -125,54 +127,32 @@ class Forecaster(Saveable, BaseEstimator):
         self._check_settings()
         resuming = self.warm_start and hasattr(self, "_run")
         if resuming:
-            self._check_resumable(coords, graph)
-            record, design, links = self._record.extended(series, covariates), self._design, self._links
+            self._check_resumable(graph)
+            record, plan = self._record.extended(series, covariates), self._plan
         else:
             record = Record.read(series, covariates, time, station)
-            coords = None if coords is None else read_coords(coords, record.series)
-            edges, links = choose_edges(self.edges, record.series, coords, graph, self.edge_size)
-            levels = tuple(sorted(map(float, self.quantiles)))
-            design = Design(
-                self.hidden_size,
-                self.num_layers,
-                edges if links is None else "given",
-                self.edge_size,
-                self.loss,
-                levels,
-            )
-        n_training, training, validation = record.split(self.window, self.horizon, self.validation_fraction)
+            plan = self._planned(record, coords, graph)
+        n_training, training, validation = record.split(plan.window, plan.horizon, self.validation_fraction)
         make_room_for_code()
 
-        preparation, unseen_seasons = Preparation.of(*record, n_training, self._preparation if resuming else None)
-        arrays = preparation.arrays(*record, record.series.first, record.series.end)
-        for place, means in enumerate(unseen_seasons):
-            arrays["seasons"][:n_training, ..., place] = means
-        own_graph = None if links is None else jax.device_put(fastest_form(links))
-        data = as_windows(window=self.window, horizon=self.horizon, origins=training, graph=own_graph, **arrays)
-        if resuming:
-            run = copy(self._run)
-        else:
-            seed = seed_of(self.random_state)
-            weights = jax.device_get(train_init(jax.random.key(seed), data, design).weights)
-            usual = unseen_seasons[0] if unseen_seasons else 0
-            weights = informed(weights, design, arrays["values"][:n_training], usual, coords, seed)
-            trust = np.ones((self.horizon, 1, *weights["level"].shape[1:]), np.float32)
-            run = Run(jax.tree.map(lambda part: part.astype(np.float32), weights), trust)
-        del arrays, unseen_seasons
-
-        state, interrupted = train_from(run.weights, design, np.float32(self.learning_rate), run.steps), False
+        preparation, arrays = Preparation.of(record, n_training, self._preparation if resuming else None)
+        data = plan.windows(arrays, training)
+        run = copy(self._run) if resuming else start_run(plan, data, n_training, seed_of(self.random_state))
+        del arrays
+        state = train_from(run.weights, plan.design, np.float32(self.learning_rate), run.steps)
         try:
             run.go_on(state, data, validation, self._batch_size(data), self.max_steps, self.patience, self.progress)
+            self.interrupted_ = False
         except KeyboardInterrupt:
             if not run.steps:
                 raise
-            interrupted = True
-        self._record, self._n_training, self._preparation, self._design = record, n_training, preparation, design
-        self._links: csr_array | None = links
-        self._graph, self._run, self.interrupted_ = own_graph, run, interrupted
-        if not resuming:
-            self.edges_, self.coords_, self._structure = edges, coords, self._settings()
-        if interrupted:
+            self.interrupted_ = True
+        self._record: Record = record
+        self._plan: Plan = plan
+        self._preparation: Preparation = preparation
+        self._run: Run = run
+        self.edges_, self.coords_ = plan.edges, plan.coords
+        if self.interrupted_:
             warnings.warn(f"the fit was interrupted; it keeps the weights of step {run.best_step}", stacklevel=2)
         return self
 
@@ -215,7 +195,7 @@ class Forecaster(Saveable, BaseEstimator):
     def predict_quantiles(self, history: Any = None, covariates: Any = None) -> dict[float, Any]:
         """A forecast for each level in `quantiles`. They never cross."""
         record, outputs = self._outputs(history, covariates)
-        levels = enumerate(self._design.quantiles, 1)
+        levels = enumerate(self._plan.design.quantiles, 1)
         return {level: record.series.continued(outputs[..., place]) for place, level in levels}
 
     def predict_interval(self, history: Any = None, covariates: Any = None, level: float = 0.8) -> tuple[Any, Any]:
@@ -229,11 +209,11 @@ class Forecaster(Saveable, BaseEstimator):
 
     def outlook(self, history: Any = None, covariates: Any = None) -> Outlook:
         """The point forecast and the quantiles at once, as plain arrays whatever the history's form."""
-        ((series, _), outputs), (window, horizon) = self._outputs(history, covariates), self._span()
+        ((series, _), outputs), (window, horizon) = self._outputs(history, covariates), self._plan[:2]
         past, future = np.split(series.timeline.clock(series.end + np.arange(-window, horizon)), [window])
         point, *quantiles = np.moveaxis(outputs, -1, 0)
         return Outlook(
-            past, series.values[-window:], future, point, dict(zip(self._design.quantiles, quantiles, strict=True))
+            past, series.values[-window:], future, point, dict(zip(self._plan.design.quantiles, quantiles, strict=True))
         )
 
     def backtest(self, series: Any = None, covariates: Any = None) -> Backtest:
@@ -242,22 +222,26 @@ class Forecaster(Saveable, BaseEstimator):
         `series` is the later rows, with or without the fitted ones. If it has no dates and does not begin with the
         fitted rows, its first `window` rows serve only as history. With no later rows, the validation rows are scored.
         """
-        fitted, (window, horizon) = self._fitted(), self._span()
+        fitted, (window, horizon) = self._fitted(), self._plan[:2]
         record, origins = fitted.with_later(series, covariates, window, horizon)
         held_out, own = origins is not None, record.series
-        origins = record.origins(self._n_training, len(fitted.series.values), horizon) if origins is None else origins
-        data = self._windows(record, own.first, own.end, origins)
+        origins = (
+            record.origins(self._preparation.n_training, len(fitted.series.values), horizon)
+            if origins is None
+            else origins
+        )
+        data = self._plan.windows(self._preparation.arrays(record, own.first, own.end), origins)
 
         def forecasts() -> Iterator[tuple[np.ndarray, np.ndarray]]:
             for piece, used in in_pieces(origins, piece_size(self._batch_size(data), data)):
                 yield piece[used], self._forecast(data, piece)[used]
 
-        sizes = self._n_training, len(fitted.series.values), window, horizon
+        sizes = self._preparation.n_training, len(fitted.series.values), window, horizon
         tasks = [Task(np.ascontiguousarray(values), *sizes) for values in np.moveaxis(own.values, 2, 0)]
         clock, cycle = own.timeline.clock(np.arange(own.first, own.end)), next(iter(self._preparation.cycles), None)
-        errors = score(tasks, cycle, clock, np.array(self._design.quantiles), forecasts())
+        errors = score(tasks, cycle, clock, np.array(self._plan.design.quantiles), forecasts())
         period = show(clock[origins[0]]), show(clock[origins[-1] + horizon - 1])
-        return Backtest(*errors, len(origins), period, held_out, self.variables_.tolist(), self._design.quantiles)
+        return Backtest(*errors, len(origins), period, held_out, self.variables_.tolist(), self._plan.design.quantiles)
 
     def edge_weights(self, history: Any = None, covariates: Any = None) -> np.ndarray:
         """W[target, source], in the order of `stations_`. Attention's is the first layer's, at the history's end."""
@@ -265,16 +249,19 @@ class Forecaster(Saveable, BaseEstimator):
         require_memory(
             16 * n_nodes**2, f"A matrix for {n_nodes:,} stations", "For a sparse graph, use strongest_edges."
         )
-        if self._links is not None or self.edges_ == "none":
-            return np.zeros((n_nodes, n_nodes)) if self._links is None else self._links.toarray().astype(float)
-        data = self._last_window(self._record.for_history(history, covariates, self._span()[0]))
-        return np.asarray(edge_weights(self._run.weights, self._design, data), float)
+        if self._plan.design.edges in ("given", "none"):
+            return (
+                np.zeros((n_nodes, n_nodes)) if self._plan.links is None else self._plan.links.toarray().astype(float)
+            )
+        data = self._last_window(self._record.for_history(history, covariates, self._plan.window))
+        return np.asarray(edge_weights(self._run.weights, self._plan.design, data), float)
 
     def strongest_edges(self, top: int = 3, history: Any = None, covariates: Any = None) -> Edges:
         """The `top` sources that each station listens to most, as arrays of names and weights."""
         require_count(top, "top")
         names, found = self.stations_, []
-        weights = csr_array(self.edge_weights(history, covariates)) if self._links is None else self._links
+        weights = self._plan.links if self._plan.design.edges == "given" else None
+        weights = csr_array(self.edge_weights(history, covariates)) if weights is None else weights
         for first, end in zip(weights.indptr[:-1], weights.indptr[1:], strict=True):
             found.append(first + np.argsort(-np.abs(weights.data[first:end]), kind="stable")[:top])
         places, targets = np.concatenate(found), np.repeat(names, list(map(len, found)))
@@ -287,9 +274,14 @@ class Forecaster(Saveable, BaseEstimator):
         check_is_fitted(self)
         return self._record
 
-    def _span(self) -> tuple[int, int]:
-        """The window and horizon of the fit, whatever they have been set to since."""
-        return self._structure["window"], self._structure["horizon"]
+    def _planned(self, record: Record, coords: Any, graph: Any) -> Plan:
+        coords = None if coords is None else read_coords(coords, record.series)
+        edges, links = choose_edges(self.edges, record.series, coords, graph, self.edge_size)
+        kind: Any = "given" if edges == "nearest" else edges
+        levels = tuple(sorted(map(float, self.quantiles)))
+        design = Design(self.hidden_size, self.num_layers, kind, self.edge_size, self.loss, levels)
+        given = jax.device_put(fastest_form(links)) if links is not None and kind == "given" else None
+        return Plan(self.window, self.horizon, design, edges, coords, links, given, self._settings())
 
     def _settings(self) -> dict[str, Any]:
         return {name: np.asarray(getattr(self, name)).tolist() for name in _STRUCTURE}
@@ -314,34 +306,30 @@ class Forecaster(Saveable, BaseEstimator):
         if levels.ndim != 1 or not ((levels > 0) & (levels < 1)).all() or len(set(levels)) < len(levels):
             raise ValueError(f"quantiles must be a list of different levels between 0 and 1, not {self.quantiles!r}")
 
-    def _check_resumable(self, coords: Any, graph: Any) -> None:
+    def _check_resumable(self, graph: Any) -> None:
         for name, value in self._settings().items():
-            if value != self._structure[name]:
+            if value != self._plan.settings[name]:
                 raise ValueError(f"{name} has changed since the last fit, so a warm start cannot go on from it")
         if graph is not None:
-            links = choose_edges("given", self._record.series, coords, graph, self.edge_size)[1]
-            if self._links is None or (links != self._links).nnz:
+            links = read_graph(graph, self._record.series)
+            if self._plan.links is None or (links != self._plan.links).nnz:
                 raise ValueError("the graph has changed since the last fit, so a warm start cannot go on from it")
 
     def _batch_size(self, data: Windows) -> int:
         return self.batch_size or int(np.clip(2 ** np.round(np.log2(3000 / data.values.shape[1])), 4, 32))
 
-    def _windows(self, record: Record, first: int, end: int, origins: Any) -> Windows:
-        (window, horizon), arrays = self._span(), self._preparation.arrays(*record, first, end)
-        return as_windows(window=window, horizon=horizon, origins=origins, graph=self._graph, **arrays)
-
     def _last_window(self, record: Record) -> Windows:
-        (window, horizon), end = self._span(), record.series.end
-        return self._windows(record, end - window, end + horizon, [window])
+        plan, end = self._plan, record.series.end
+        return plan.windows(self._preparation.arrays(record, end - plan.window, end + plan.horizon), [plan.window])
 
     def _forecast(self, data: Windows, origins: Any) -> np.ndarray:
-        outputs = np.asarray(forecast(self._run.weights, self._design, data, origins, self._run.trust))
+        outputs = np.asarray(forecast(self._run.weights, self._plan.design, data, origins, self._run.trust))
         if not np.isfinite(outputs).all():
             raise FloatingPointError("the forecast is not finite: the history has values far beyond the fitted ones")
         return self._preparation.in_own_units(outputs)
 
     def _outputs(self, history: Any, covariates: Any) -> tuple[Record, np.ndarray]:
-        record = self._fitted().for_history(history, covariates, self._span()[0])
-        record.require_covariates(record.series.end, record.series.end + self._span()[1])
+        record = self._fitted().for_history(history, covariates, self._plan.window)
+        record.require_covariates(record.series.end, record.series.end + self._plan.horizon)
         data = self._last_window(record)
         return record, self._forecast(data, data.origins[:1])[0]

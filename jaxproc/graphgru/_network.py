@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
+from jaxproc.graphgru._graphs import Attention
 from jaxproc.graphgru._module import GraphGRU
 from jaxproc.graphgru._windows import Batch, Windows
 
@@ -87,7 +88,7 @@ class Network(nnx.Module):
     def edge_weights(self, batch: Batch) -> Float[Array, "target source"]:
         """The first layer's W, at the last step of the first window."""
         graph, x = self.gru.edges(0), self._inputs(batch)[:1]
-        if hasattr(graph, "node_query"):
+        if isinstance(graph, Attention):
             return graph.weights(jnp.concatenate([x[:, -1], self.gru(x[:, :-1])[1][0]], -1))[0]
         return graph.mix(jnp.eye(x.shape[2], dtype=x.dtype)[:, None])[:, 0]
 

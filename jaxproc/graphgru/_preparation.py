@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from jaxproc.graphgru._record import Record
 from jaxproc.graphgru._scaling import Scaling
 from jaxproc.graphgru._seasons import Cycle, calendar, choose_cycles, seasonal_means
-from jaxproc.graphgru._series import Series
 
 # Errors count in the series' own units, but no station counts for more than this many times the middling one.
 _MOST_WEIGHT = 3.0
@@ -15,6 +15,7 @@ _MOST_WEIGHT = 3.0
 
 @dataclass(frozen=True)
 class Preparation:
+    n_training: int
     scaling: Scaling
     covariate_scaling: Scaling | None
     cycles: list[Cycle]
@@ -22,10 +23,9 @@ class Preparation:
     """For each cycle, the scaled means by (kind of day, slot, nodes, variables)."""
 
     @classmethod
-    def of(
-        cls, series: Series, covariates: Series | None, n_training: int, earlier: "Preparation | None"
-    ) -> tuple["Preparation", list[np.ndarray]]:
-        """Also, for each cycle, the training rows' means without themselves. `earlier` lends its scales and cycles."""
+    def of(cls, record: Record, n_training: int, earlier: "Preparation | None") -> tuple["Preparation", dict[str, Any]]:
+        """Also the record's `arrays` for training. `earlier` lends its scales and cycles."""
+        series, covariates = record
         training = series.values[:n_training]
         if earlier is None:
             scaling, cycles = Scaling.of(training), choose_cycles(series.timeline.microseconds, n_training)
@@ -38,11 +38,16 @@ class Preparation:
             scaling = scaling._replace(never_negative=scaling.never_negative & ~(training < 0).any(0))
         clock = series.timeline.clock(series.first + np.arange(n_training))
         means = [seasonal_means(cycle, clock, scaling.apply(training)) for cycle in cycles]
-        return cls(scaling, covariate_scaling, cycles, [table for table, _ in means]), [others for _, others in means]
+        preparation = cls(n_training, scaling, covariate_scaling, cycles, [table for table, _ in means])
+        arrays = preparation.arrays(record, series.first, series.end)
+        for place, (_, without_own_turn) in enumerate(means):
+            arrays["seasons"][:n_training, ..., place] = without_own_turn
+        return preparation, arrays
 
-    def arrays(self, series: Series, covariates: Series | None, first: int, end: int) -> dict[str, Any]:
+    def arrays(self, record: Record, first: int, end: int) -> dict[str, Any]:
         """The arguments of `as_windows`, for the timeline's rows from `first` up to `end`."""
-        scaling, clock = self.scaling, series.timeline.clock(np.arange(first, end))
+        (series, covariates), scaling = record, self.scaling
+        clock = series.timeline.clock(np.arange(first, end))
         values = scaling.apply(series.between(first, end))
         seasons = np.empty((*values.shape, len(self.cycles)), values.dtype)
         for place, (cycle, table) in enumerate(zip(self.cycles, self.seasons, strict=True)):

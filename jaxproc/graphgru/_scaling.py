@@ -1,6 +1,6 @@
 """Each series' own mean and spread, where some readings are missing."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,8 +19,8 @@ class Scaling(NamedTuple):
         low, high = np.fmin.reduce(values), np.fmax.reduce(values)
         mean = np.where(low == high, low, _mean(values))
         spread = np.where(low < high, np.sqrt(_mean((values - mean) ** 2)), np.nan)
-        low = np.where(np.isnan(low), np.fmin.reduce(low), low)
-        return cls(_filled(mean, 0), _filled(spread, 1), low >= 0, low == high)
+        least: Any = np.where(np.isnan(low), np.fmin.reduce(low), low)
+        return cls(_filled(mean, 0), _filled(spread, 1), least >= 0, low == high)
 
     def apply(self, values: np.ndarray) -> np.ndarray:
         return ((values - self.mean) / self.spread).astype(np.float32)

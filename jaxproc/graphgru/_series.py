@@ -105,7 +105,7 @@ def read_series(data: Any, time: Any = None, station: Any = None, like: Series |
         values = _read_array(data)
         return Series(np.atleast_3d(values), _COUNTED, 0, None, None, Layout("numpy", flat=values.ndim == 2))
 
-    keys, values, names, layout, zone = _read_frame(data, time, station, like and like.layout)
+    keys, values, names, layout, zone = _read_frame(data, time, station, like.layout if like else None)
     times = _read_times(keys[layout.time], layout.time) if layout.time in keys else np.arange(len(values))
     timeline = _COUNTED if layout.time is None else like.timeline if like and like.dated else Timeline.of(times, zone)
     if (zone is None) != (timeline.zone is None):
@@ -145,7 +145,7 @@ def _read_frame(
     counted, indexed, zone, dates_only = None, (), None, False
     if isinstance(data, Mapping):
         library, frame = "dict", data
-        kinds = {name: np.asarray(values).dtype.kind for name, values in data.items()}
+        kinds: dict[Any, str] = {name: np.asarray(values).dtype.kind for name, values in data.items()}
     else:
         if nw.dependencies.is_pandas_dataframe(data):
             data, indexed, counted = _without_index(data)

@@ -4,35 +4,42 @@ A series has too few rows to teach nodes² free weights by gradient steps, which
 links. So the edges start from how well each station's reading foretells each other's next one.
 """
 
-from copy import deepcopy
-from typing import Any
-
+import jax
 import numpy as np
 from scipy.special import softmax
 
 from jaxproc.graphgru._graphs import on_globe
-from jaxproc.graphgru._network import Design, Weights
+from jaxproc.graphgru._network import Weights, init_weights
+from jaxproc.graphgru._plan import Plan
+from jaxproc.graphgru._run import Run
 from jaxproc.graphgru._scaling import column_quantiles
+from jaxproc.graphgru._windows import Windows
 
 _NEAR = 8
 
+# A logit whose weight, and so its gradient, is exactly 0.
+_NO_EDGE = -1e4
 
-def informed(
-    weights: Weights, design: Design, values: np.ndarray, usual: Any, coords: np.ndarray | None, seed: int
-) -> Weights:
-    """`values` are the scaled (time, nodes, variables) training rows, and `usual` their seasonal means."""
-    weights, rng = deepcopy(weights), np.random.default_rng(seed)
+
+def start_run(plan: Plan, data: Windows, n_training: int, seed: int) -> Run:
+    design, values, seasons = plan.design, np.asarray(data.values)[:n_training], np.asarray(data.seasons)[:n_training]
+    weights = jax.device_get(jax.jit(init_weights)(jax.random.key(seed), design, data))
     levels = np.array([0.5, *design.quantiles])
     own, pooled = column_quantiles(values, levels), column_quantiles(values.reshape(-1, values.shape[2]), levels)
     weights["level"] = np.where(np.isnan(own), np.nan_to_num(pooled), own)
     weights["level"][..., 0] *= design.loss == "absolute"
-    if design.edges in ("given", "none"):
-        return weights
+    if design.edges not in ("given", "none"):
+        _start_edges(weights["gru"]["edges"], plan, values, seasons[..., :1].sum(-1), np.random.default_rng(seed))
+    trust = np.ones((plan.horizon, 1, *weights["level"].shape[1:]), np.float32)
+    return Run(jax.tree.map(lambda part: part.astype(np.float32), weights), trust)
 
+
+def _start_edges(edges: Weights, plan: Plan, values: np.ndarray, usual: np.ndarray, rng: np.random.Generator) -> None:
+    """`values` are the scaled (time, nodes, variables) training rows, and `usual` their seasonal means."""
+    design, coords, links, n_nodes = plan.design, plan.coords, plan.links, values.shape[1]
     anomalies = np.nan_to_num(np.arcsinh(values) - np.arcsinh(usual))
     anomalies = (anomalies - anomalies.mean(0)) / np.maximum(anomalies.std(0), 1e-6)
     now, then = (part.swapaxes(1, 2).reshape(-1, values.shape[1]) for part in (anomalies[:-1], anomalies[1:]))
-    edges, n_nodes = weights["gru"]["edges"], values.shape[1]
     sources = (
         rng.choice(n_nodes, design.edge_size, n_nodes < design.edge_size)
         if design.edges == "low_rank"
@@ -42,7 +49,7 @@ def informed(
     if coords is not None:
         logits -= _remoteness(coords, sources)
     if design.edges == "learned":
-        edges["logits"] = logits
+        edges["logits"] = logits if links is None else _kept_to(links.toarray(), logits)
     elif design.edges == "low_rank":  # each channel gathers the stations that are like one chosen at random
         edges["listen"], edges["speak"] = logits, _sharpened(alike.T).T
     else:  # alike stations get alike keys, and each query points at the keys of its likely sources
@@ -50,7 +57,6 @@ def informed(
         length = np.sqrt(2 * np.log(n_nodes + 1) * np.sqrt(design.edge_size))
         edges["node_vectors"] = length * np.stack([_unit(softmax(logits, 1) @ keys), keys])
         edges["projections"] = {layer: part / length for layer, part in edges["projections"].items()}
-    return weights
 
 
 def _links(now: np.ndarray, then: np.ndarray, sources: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -73,6 +79,12 @@ def _remoteness(coords: np.ndarray, sources: np.ndarray) -> np.ndarray:
     squares = np.maximum(2 - 2 * points @ points[sources].T, 0)
     place = min(_NEAR, len(sources) - 1)
     return np.log1p(squares / np.maximum(np.partition(squares, place, 1)[:, [place]], 1e-14))
+
+
+def _kept_to(graph: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    """Weights must sum to 1, so a station with no source hears itself."""
+    graph = graph + np.diag(~graph.any(1))
+    return np.where(graph > 0, logits + np.log(np.maximum(graph, 1e-30)), _NO_EDGE)
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

@@ -21,22 +21,25 @@ _KINDS = "auto", "learned", "attention", "low_rank", "nearest", "given", "none"
 
 
 def choose_edges(edges: str, series: Series, coords: Any, graph: Any, k: int) -> tuple[Any, csr_array | None]:
-    """The kind of edges, and their weights if those are not learned. `coords` come from `read_coords`."""
+    """The kind of edges, and the graph that they keep to, if any. `coords` come from `read_coords`."""
     require(edges in _KINDS, edges, "edges", f"is not one of {', '.join(map(repr, _KINDS))}")
-    n_nodes = series.values.shape[1]
+    n_nodes, links = series.values.shape[1], None if graph is None or edges == "none" else read_graph(graph, series)
+    signed = links is not None and links.min() < 0
     if edges == "auto":
-        unlearned = "low_rank" if coords is None else "nearest"
-        edges = "given" if graph is not None else "learned" if n_nodes <= _MOST_NODES_TO_LEARN else unlearned
-    if edges != "none" and (edges == "given") != (graph is not None):
-        raise ValueError("edges='given' needs a graph" if graph is None else f"edges={edges!r} does not use a graph")
+        unlearned = "given" if links is not None else "low_rank" if coords is None else "nearest"
+        edges = "learned" if n_nodes <= _MOST_NODES_TO_LEARN and not signed else unlearned
+    if edges == "given" and links is None:
+        raise ValueError("edges='given' needs a graph")
+    if links is not None and edges != "given" and (edges != "learned" or signed):
+        raise ValueError(f"edges={edges!r} does not use a graph{' with negative weights' * signed}")
     if edges == "nearest":
         if coords is None or n_nodes < 2:
             raise ValueError("edges='nearest' needs the coordinates of two stations or more")
-        graph = nearest_neighbours(coords, min(k, n_nodes - 1))
+        links = read_graph(nearest_neighbours(coords, min(k, n_nodes - 1)), series)
     if edges in ("learned", "attention"):
         job = f"A fit with {edges} edges between {n_nodes:,} stations"
         require_memory(100 * n_nodes**2, job, "Use edges='nearest', 'given' or 'low_rank'.")
-    return edges, read_graph(graph, series) if edges in ("given", "nearest") else None
+    return edges, links
 
 
 def read_coords(coords: Any, series: Series) -> np.ndarray:

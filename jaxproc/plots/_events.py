@@ -63,6 +63,7 @@ def intensity(
         height = np.full(len(ticks), 0.02 + 0.025 * place)
         ax.plot(ticks, height, "|", color=line.get_color(), transform=ax.get_xaxis_transform())
     ax.set_ylim(bottom=-(0.04 + 0.03 * place) * ax.get_ylim()[1])
+    ax.set_xlim(grid[0], grid[-1])
     label_times(ax, times)
     if apart:
         ax.legend(loc="upper left")

@@ -33,8 +33,9 @@ def forecast(
     (line,) = ax.plot(outlook.times, outlook.point[:, node, kind], ".-", label="forecast")
     if len(outlook.quantiles) > 1:
         low, *_, high = outlook.quantiles
-        limits = (outlook.quantiles[level][:, node, kind] for level in (low, high))
-        ax.fill_between(outlook.times, *limits, color=line.get_color(), alpha=0.2, label=f"{high - low:.0%} band")
+        lower, upper = (outlook.quantiles[level][:, node, kind] for level in (low, high))
+        ax.fill_between(outlook.times, lower, upper, color=line.get_color(), alpha=0.2, label=f"{high - low:.0%} band")
+    ax.margins(x=0.01)
     label_times(ax, outlook.times)
     ax.legend()
     return ax

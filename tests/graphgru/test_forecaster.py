@@ -53,6 +53,19 @@ def test_other_learned_edges_point_upwind(edges):
     assert (model.edge_weights(TABLE) != model.edge_weights()).any() == (edges == "attention")
 
 
+def test_learned_edges_keep_to_a_graphs_arrows():
+    model = forecaster().fit(EARLY, graph=(["S00", "S01", "S05"], ["S01", "S02", "S02"]))
+    source, target, weight = model.strongest_edges()
+    assert {pair for pair in zip(source, target, strict=True) if pair[0] != pair[1]} == {
+        ("S00", "S01"),
+        ("S01", "S02"),
+        ("S05", "S02"),
+    }
+    assert weight[target == "S02"][0] != 0.5
+    moved = model.predict(EARLY.assign(S01=EARLY.S01 + 5)) != model.predict()
+    assert moved.columns[moved.any()].tolist() == ["S01", "S02"]
+
+
 def test_forecasts_have_dates_and_names_and_neither_cross_nor_go_negative(fitted):
     point, quantiles = fitted.predict(TABLE[:700]), fitted.predict_quantiles(TABLE[:700])
     assert (point.index.tolist(), list(point)) == (TABLE.index[700:703].tolist(), RAIN.stations)
@@ -156,7 +169,9 @@ def test_covariates_several_variables_and_a_given_graph(rng):
     index = pd.MultiIndex.from_product([dates, list("xyz")], names=["at", "shop"])
     truth = pd.DataFrame({"sales": 20.0 + 30 * offers.ravel(), "heat": (cycle + [0, 5, -5]).ravel()}, index)  # noqa: RUF005
     known, seen = pd.DataFrame({"offer": offers.ravel()}, index), truth[:-9] + rng.normal(size=(900, 2))
-    model = forecaster(max_steps=300, loss="absolute").fit(seen, graph=(["x"], ["y"]), covariates=known[:-9])
+    model = forecaster(max_steps=300, loss="absolute", edges="given").fit(
+        seen, graph=(["x"], ["y"]), covariates=known[:-9]
+    )
     forecast = model.predict(seen[["heat", "sales"]], known[-9:])
     assert forecast.index.tolist() == index[-9:].tolist()
     assert (forecast - truth[-9:]).abs().values.max() < 2
@@ -190,7 +205,7 @@ def test_arrays_and_nearest_neighbours():
         (lambda model: forecaster().fit(TABLE[:9]), "has 9 steps"),
         (lambda model: forecaster().fit(TABLE * np.nan), "no readings in the training rows"),
         (lambda model: forecaster(edges="nearest").fit(TABLE), "needs the coordinates"),
-        (lambda model: forecaster(edges="learned").fit(TABLE, graph=np.eye(16)), "does not use a graph"),
+        (lambda model: forecaster(edges="attention").fit(TABLE, graph=np.eye(16)), "does not use a graph"),
         (lambda model: forecaster(quantiles=[10, 90]).fit(TABLE), "between 0 and 1"),
     ],
 )

@@ -136,7 +136,8 @@ def test_a_large_graph_stays_sparse_and_keeps_its_weights(hub, form, rng):
 def test_the_default_edges_suit_the_number_of_stations(rng):
     small, large, coords = read_series(WIDE), read_series(np.ones((2, 70_000))), rng.random((70_000, 2))
     assert choose_edges("auto", small, None, None, 8) == ("learned", None)
-    assert choose_edges("auto", small, None, np.eye(3), 8)[0] == "given"
+    assert [choose_edges("auto", small, None, sign * np.eye(3), 8)[0] for sign in (1, -1)] == ["learned", "given"]
+    assert choose_edges("auto", large, coords, ([0], [1]), 8)[0] == "given"
     assert choose_edges("auto", large, None, None, 8) == ("low_rank", None)
     assert choose_edges("auto", large, coords, None, 8)[1].nnz == 8 * 70_000
     with pytest.raises(MemoryError, match=r"learned edges between 700,000 stations.*nearest"):
