@@ -1,7 +1,7 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import fm_cases, fm_fit_cases, graphgru_cases, hawkes_cases, report
+from benchmarks import fm_cases, fm_fit_cases, forecast_cases, graphgru_cases, hawkes_cases, report
 from benchmarks.measure import Result, measure
 
 
@@ -17,7 +17,8 @@ def main() -> None:
     options = parser.parse_args()
     cases = [
         case
-        for case in hawkes_cases.CASES + fm_cases.CASES + fm_fit_cases.CASES + graphgru_cases.CASES
+        for module in (hawkes_cases, fm_cases, fm_fit_cases, graphgru_cases, forecast_cases)
+        for case in module.CASES
         if options.only in case.name and (case.quick_sizes or not options.quick)
     ]
     if not cases:

@@ -8,8 +8,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from matplotlib import pyplot
 
-from jaxproc import fm, graphgru, hawkes
+import jaxproc
+from jaxproc import fm, graphgru, hawkes, plots, tables
 from jaxproc._core import code_space
 
 ROOT = Path(__file__).parents[1]
@@ -78,4 +80,12 @@ def test_the_manuals_examples_run(page):
 def test_the_notebooks_run(notebook):
     cells = json.loads(notebook.read_text(encoding="utf-8"))["cells"]
     code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
-    exec(compile(code, notebook.name, "exec"), {"__name__": "example"})
+    assert any(cell.get("outputs") for cell in cells), "a notebook is stored with its output"
+    pyplot.switch_backend("agg")
+    exec(compile(code.replace("SMALL = False", "SMALL = True"), notebook.name, "exec"), {"__name__": "example"})
+    pyplot.close("all")
+
+
+def test_the_api_page_names_everything():
+    named = set(re.findall(r"`(\w+)`", (ROOT / "docs/api.md").read_text(encoding="utf-8")))
+    assert {name for module in (jaxproc, hawkes, fm, graphgru, plots, tables) for name in module.__all__} <= named

@@ -1,11 +1,14 @@
 """A table reads the same however it was saved, or fails with the cause."""
 
+import csv
 import gzip
+import io
 
 import numpy as np
+import polars as pl
 import pytest
 
-from jaxproc.tables import read_table
+from jaxproc.tables import as_csv, read_libsvm, read_table
 
 CLEAN = "when,size,place\n2024-03-13 09:05,1234.5,Köln am Rhein\n2024-04-02 17:30,-0.25,Düsseldorf Süd\n"
 DATES = np.array(["2024-03-13T09:05", "2024-04-02T17:30"], "datetime64[m]")
@@ -124,3 +127,71 @@ def test_an_option_settles_what_is_ambiguous(read):
 def test_bad_files_are_named(content, message, read):
     with pytest.raises(ValueError, match=message):
         read(content, ["t"]).times("t")
+
+
+@pytest.mark.parametrize(
+    "content", [CLEAN, SAVED["semicolons and decimal commas"], "Report, first quarter\n\n" + CLEAN]
+)
+def test_all_columns_are_read_without_their_names(content, read):
+    assert list(read(content, ()).columns) == ["when", "size", "place"]
+    assert [read(content, ()).kind(name) for name in ("when", "size", "place")] == ["dates", "numbers", "labels"]
+
+
+def test_unnamed_and_numbered_columns(read):
+    assert list(read(",a,\n0,1,\n1,2,\n", ()).columns) == ["a"]
+    assert list(read("Speeds,,\n,17,18\n2024-01-01,1,2\n", ()).columns) == ["column 1", "17", "18"]
+    assert read("a;b\n1,234;0,5\n", ()).matrix(["a", "b"]).tolist() == [[1.234, 0.5]]
+    with pytest.raises(ValueError, match="2 columns named 'a'"):
+        read("a,b,a\n1,2,3\n", ())
+
+
+def test_months_and_a_spreadsheets_day_counts(read):
+    for cell in "2024-03", "03/2024", "March 2024", "45352":
+        assert read(f"Date\n{cell}\n", ["Date"]).times("Date", unix=True) == np.datetime64("2024-03-01")
+    assert read("t\n45352\n", ["t"]).times("t", unix=True) == 45352
+
+
+def test_parquet_reads_as_the_same_table(read, tmp_path):
+    columns = {"When": DATES.astype("M8[us]"), "size": [1234.5, None], 'a"; b': [" x ", None]}
+    frame = pl.DataFrame(columns).with_columns(pl.col("When").dt.convert_time_zone("Asia/Tokyo"))
+    frame.write_parquet(tmp_path / "it's [1].parquet")
+    table = read_table(tmp_path / "it's [1].parquet", ["when"], rest=True)
+    assert (table.times("when") == DATES).all()
+    np.testing.assert_array_equal(table.numbers("size"), [1234.5, np.nan])
+    assert table.labels('a"; b').tolist() == ["x", None]
+    with pytest.raises(ValueError, match="cannot be read as Parquet"):
+        read(CLEAN, file="text.parquet")
+
+
+def test_libsvm_text(tmp_path):
+    path = tmp_path / "rows.libfm"
+    path.write_bytes(b"\xef\xbb\xbf# rows\r\n+1 3:0.5 0:1 \r\n\r\n-1\tqid:7\t2:1e1 # note\r\n2.5\r\n1:2\r\n")
+    matrix, table = read_libsvm(path)
+    assert matrix.toarray().tolist() == [[1, 0, 0, 0.5], [0, 0, 10, 0], [0, 0, 0, 0], [0, 2, 0, 0]]
+    np.testing.assert_array_equal(table.numbers("target"), [1, -1, 2.5, np.nan])
+    assert read_libsvm(path, 2)[0].toarray().tolist() == matrix.toarray()[:, :2].tolist()
+    path.write_text("1 1:1\n1 2:0,5\n")
+    with pytest.raises(ValueError, match=r"line 2 .* is not LIBSVM text"):
+        read_libsvm(path)
+
+
+def test_written_text_is_never_a_formula():
+    columns = {"=name": ["=1+1", " @x", "-5", "a\r=b"], "n": [-1.5, np.nan, 0, 1], "at": DATES[[0, 0, 1, 1]]}
+    assert list(csv.reader(io.StringIO(as_csv(columns), newline=""))) == [
+        ["'=name", "n", "at"],
+        ["'=1+1", "-1.5", "2024-03-13T09:05:00"],
+        ["' @x", "", "2024-03-13T09:05:00"],
+        ["-5", "0.0", "2024-04-02T17:30:00"],
+        ["a\r=b", "1.0", "2024-04-02T17:30:00"],
+    ]
+
+
+def test_signs_truths_and_other_writers_habits(read):
+    assert read('p\n"$1,339.5"\n-$2\n', ()).numbers("p").tolist() == [1339.5, -2]
+    assert read("p;q\n24,2 %;TRUE\n3 %;false\n", ()).numbers("p").tolist() == [24.2, 3]
+    assert read("p;q\n24,2 %;TRUE\n3 %;false\n", ()).numbers("q").tolist() == [1, 0]
+    with pytest.raises(ValueError, match="'5%' in row 1 is not a number"):
+        read("p\n0.05\n5%\n", ()).numbers("p")
+    assert list(read('"a","b"\n"1",5,6\n"2",7,8\n"3",9,9\n', ()).columns) == ["a", "b"]
+    assert read('"wind\nspeed",b\n1,2\n', ["wind speed"]).lines == [3]
+    assert list(read(",a\n2019,1\n2020,2\n", ()).columns) == ["column 1", "a"]

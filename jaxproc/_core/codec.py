@@ -84,6 +84,8 @@ def encode(root: Any, kinds: Mapping[str, Kind]) -> tuple[Any, list[np.ndarray]]
         if isinstance(value, list | tuple | range | set):
             return {"tuple": list(map(node, value))} if isinstance(value, tuple) else list(map(node, value))
         if not hasattr(value, "__array__"):
+            if " at 0x" not in str(value):  # a name such as an interval, which is matched by its text
+                return str(value)
             raise TypeError(f"a model file cannot hold {value!r}; use text, numbers or dates as names")
         if (array := np.asarray(value)).dtype.kind == "O":
             return {"objects": [list(array.shape), list(map(node, array.ravel()))]}

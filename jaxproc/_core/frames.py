@@ -38,6 +38,12 @@ def column(frame: Any, name: str, local: bool = False) -> np.ndarray:
     return values
 
 
+def zone_of(frame: Any, name: str) -> str | None:
+    if isinstance(frame, Mapping):
+        return None
+    return getattr(nw.from_native(frame, eager_only=True).get_column(name).dtype, "time_zone", None)
+
+
 def is_categorical(frame: Any, name: str) -> bool:
     """Whether the column's own type says so."""
     if isinstance(frame, Mapping):

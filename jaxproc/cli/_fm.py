@@ -1,6 +1,8 @@
 """`jaxproc fm fit` and `jaxproc fm predict`."""
 
 import argparse
+import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +13,9 @@ import jaxproc
 from jaxproc._core.checks import RowError, require, require_count
 from jaxproc._core.labels import as_text, is_missing
 from jaxproc._core.text import aligned
+from jaxproc._core.zones import on_the_clock
 from jaxproc.cli._output import Folder, deliver, report, say
-from jaxproc.fm import FMClassifier, FMRanker, FMRegressor
+from jaxproc.fm import FMClassifier, FMRanker, FMRegressor, FrameEncoder
 from jaxproc.tables import Table, read_libsvm, read_table
 
 _PREDICTIONS = "predictions.csv"
@@ -81,7 +84,7 @@ def predict(options: argparse.Namespace) -> None:
         names = dict.fromkeys([*map(str, kinds), *options.keep])
         table = read_table(options.file, list(names), options.decimal, options.date_order)
         with table.naming_lines():
-            X = {name: _column(table, str(name), kind) for name, kind in kinds.items()}
+            X = {name: _column_as_fitted(table, name, kind, model.encoder_) for name, kind in kinds.items()}
     folder = Folder(options, _PREDICTIONS) if options.out else None
     deliver(options, folder, _PREDICTIONS, _predictions(model, X, table, options.keep))
     if folder:
@@ -97,7 +100,7 @@ def _read_training(options: argparse.Namespace) -> tuple[Any, Table, str]:
         except ValueError as error:
             error.add_note("for a table, name the column to predict with --target")
             raise
-    if options.target in [*options.columns, *options.categorical]:
+    if options.target.casefold() in map(str.casefold, [*options.columns, *options.categorical]):
         raise ValueError(f"the target {options.target!r} cannot be predicted from itself")
     names = list(dict.fromkeys([options.target, *others]))
     table = read_table(options.file, names, options.decimal, options.date_order, rest=not options.columns)
@@ -122,27 +125,43 @@ def _refuse_columns(names: list[str]) -> None:
 
 
 def _column(table: Table, name: str, kind: str) -> np.ndarray:
+    return {"numbers": table.numbers, "dates": table.times, "labels": table.labels}[kind](name)
+
+
+def _column_as_fitted(table: Table, column: Any, kind: str, encoder: FrameEncoder) -> np.ndarray:
+    name = str(column)
     if kind == "durations":
         raise ValueError(f"the model reads {name!r} as durations, which only a data frame can hold")
-    return {"numbers": table.numbers, "dates": table.times, "labels": table.labels}[kind](name)
+    if kind == "dates" and table.without_zone(name):
+        return on_the_clock(table.times(name), encoder.zones_.get(column))
+    if kind != "labels":
+        return _column(table, name, kind)
+    known = set(map(as_text, encoder.places(name)))
+    labels = table.labels(name, known)
+    if len(known) > 2 and not known & set(labels) and not is_missing(labels).all():
+        warnings.warn(f"the model knows none of the values in {name!r}", stacklevel=1)
+    return labels
 
 
 def _targets(table: Table, target: str, options: argparse.Namespace) -> tuple[np.ndarray, np.ndarray]:
     """The rows that have a target, and those targets."""
-    named = options.positive is not None or options.ordered
-    values = (
-        table.numbers(target)
-        if options.above is not None or (table.kind(target) == "numbers" and not named)
-        else table.labels(target)
-    )
+    named = [*(options.ordered or []), *filter(None, [options.positive])]
+    numeric = options.above is not None or (table.kind(target) == "numbers" and not options.ordered)
+    values = table.numbers(target) if numeric else table.labels(target, [*named, "none", "None", "NONE"])
     known = np.flatnonzero(~is_missing(values))
     if not len(known):
         raise ValueError(f"no row has a value for {target!r}")
     y = np.array(values[known].tolist())
     y = y.astype(np.int64) if y.dtype.kind == "f" and (np.abs(y) < 2**53).all() and not (y % 1).any() else y
     if options.above is None and options.positive is None:
-        return known, y
-    chosen = y > options.above if options.positive is None else y == options.positive
+        return known, y.astype(bool) if table.is_boolean(target) else y
+    if options.positive is None:
+        chosen = y > options.above
+    else:
+        wanted = replace(table, columns={"--positive": np.array([options.positive], object)})
+        chosen = y == (
+            wanted.numbers("--positive") if numeric and wanted.is_numeric("--positive") else options.positive
+        )
     if chosen.all() or not chosen.any():
         raise ValueError(
             f"{'every' if chosen.any() else 'no'} {target} is {options.positive or f'above {options.above}'}"

@@ -6,25 +6,24 @@ from typing import Any
 import numpy as np
 
 from jaxproc._core.checks import require
-from jaxproc._core.labels import is_missing
 from jaxproc.cli._output import Folder, deliver, report, say
+from jaxproc.cli._series_files import Frame, edges_file, series_file, stations_file
 from jaxproc.graphgru import Forecaster
-from jaxproc.graphgru._series import TIME_NAMES, read_series
-from jaxproc.graphgru._stations import LATITUDE, LONGITUDE, read_coords, read_graph
-from jaxproc.tables import Table, read_table
+from jaxproc.graphgru._record import Record
 
 _FORECAST = "forecast.csv"
-
-Frame = dict[str, np.ndarray]
 
 
 def fit(options: argparse.Namespace) -> None:
     require(0 <= options.holdout < 1, options.holdout, "--holdout", "must be from 0 and below 1")
-    table, frame, keys = _read_series(options.file, options)
-    with table.naming_lines():
-        series = read_series(frame, **keys)
-    given = {"covariates": _read_covariates(options), **keys}
-    links = {"coords": _read_stations(options, series), "graph": _read_edges(options, series)}
+    frame, keys, series = series_file(options.file, options)
+    given = {"covariates": options.covariates and series_file(options.covariates, options, chosen=False)[0], **keys}
+    if options.covariates and options.out:
+        Record.read(frame, **given).require_covariates(series.end, series.end + options.horizon)
+    links = {
+        "coords": options.stations and stations_file(options, series),
+        "graph": options.edges and edges_file(options, series),
+    }
     folder = Folder(options, _FORECAST, "backtest.csv", "strongest_edges.csv") if options.out else None
     settings = {
         name: getattr(options, name) for name in ("window", "horizon", "loss", "quantiles", "hidden_size", "max_steps")
@@ -34,6 +33,8 @@ def fit(options: argparse.Namespace) -> None:
     n_steps, n_stations = series.values.shape[:2]
     n_held_out = options.holdout and max(round(options.holdout * n_steps), options.horizon)
     early = _before(frame, keys["time"], series, n_steps - int(n_held_out))
+    roles = [f"{role}s from {name!r}" for role, name in keys.items() if name is not None]
+    say(f"Reading {' and '.join(roles) or 'each row as a step'}")
     say(f"Fitting {n_steps - n_held_out:,.0f} of {n_steps:,} steps at {n_stations:,} stations")
     try:
         _fit(model, folder, early, **links, **given)
@@ -67,11 +68,11 @@ def fit(options: argparse.Namespace) -> None:
 
 def predict(options: argparse.Namespace) -> None:
     model = Forecaster.load(options.model)
-    layout = model._record.series.layout
-    table, frame, _ = _read_series(options.file, options, layout)
-    covariates, folder = _read_covariates(options), Folder(options, _FORECAST) if options.out else None
-    with table.naming_lines():
-        deliver(options, folder, _FORECAST, _forecast(model, frame, covariates))
+    fitted, known = model._record
+    frame = series_file(options.file, options, fitted)[0]
+    covariates = options.covariates and series_file(options.covariates, options, known, chosen=False)[0]
+    folder = Folder(options, _FORECAST) if options.out else None
+    deliver(options, folder, _FORECAST, _forecast(model, frame, covariates))
     if folder:
         from jaxproc import plots
 
@@ -82,7 +83,7 @@ def predict(options: argparse.Namespace) -> None:
 def _fit(model: Forecaster, folder: Folder | None, series: Frame, **arguments: Any) -> None:
     if model.fit(series, **arguments).interrupted_:
         if folder:
-            folder.model(model)
+            folder.model(model, "interrupted.npz")
             folder.close()
         raise KeyboardInterrupt
 
@@ -102,89 +103,3 @@ def _forecast(model: Forecaster, history: Any = None, covariates: Any = None) ->
     columns |= {"variable": model.variables_[variable]} if len(model.variables_) > 1 else {}
     values = {"forecast": outlook.point} | {f"quantile_{level:g}": own for level, own in outlook.quantiles.items()}
     return columns | {name: own.ravel() for name, own in values.items()}
-
-
-def _read_series(
-    path: str, options: argparse.Namespace, fitted: Any = None, chosen: bool = True
-) -> tuple[Table, Frame, dict[str, Any]]:
-    """The table, its columns as values, and the names of its time and station columns."""
-    time, station, ignore = (options.time, options.station, options.ignore) if chosen else (None, None, [])
-    names = [name for name in (time, station, *ignore) if name]
-    table = read_table(path, names, options.decimal, options.date_order, rest=True)
-    names = [name for name in table.columns if name not in ignore]
-    recalled = [options.time, options.station] if fitted is None else [fitted.time, fitted.station]
-    time, station = (
-        own or (name if name in names else None) for own, name in zip((time, station), recalled, strict=True)
-    )
-    worded = [name for name in names if table.is_mostly_text(name)]
-    time = time or _find_time(table, names, worded)
-    station = station or next((name for name in worded if name != time), None)
-    readings = [name for name in names if name not in (time, station)]
-    if not readings:
-        raise ValueError(f"{path} has no column of readings")
-    with table.naming_lines(path):
-        frame = {} if time is None else {time: table.times(time, unix=True)}
-        if station is not None:
-            frame[station] = np.where(table.text(station) == "", np.array(None), table.text(station))
-        frame |= dict(zip(readings, table.matrix(readings).T, strict=True))
-        if (
-            station is not None
-            and time is not None
-            and len(set(frame[time])) == len(table)
-            and len(set(frame[station])) > 1
-        ):
-            require(
-                is_missing(frame[station]),
-                frame[station],
-                station,
-                "is not a number; leave the column out with --ignore",
-            )
-    return table, frame, {"time": time, "station": station}
-
-
-def _find_time(table: Table, names: list[str], worded: list[str]) -> str | None:
-    """The column with dates or a time's name, or else a first one that counts evenly, as years do."""
-    dated = [name for name in dict.fromkeys([*worded, names[0]]) if table.kind(name) == "dates"]
-    found = dated or [name for name in names if name.lower() in TIME_NAMES]
-    if found or not table.is_numeric(names[0]):
-        return next(iter(found), None)
-    with table.naming_lines():
-        gaps = np.diff(np.unique(table.numbers(names[0])))
-    return (
-        names[0] if len(gaps) > 10 and np.isclose(gaps, gaps[0]).mean() > 0.9 and _is_ordered(table, names[0]) else None
-    )
-
-
-def _is_ordered(table: Table, name: str) -> bool:
-    signs = np.sign(np.diff(table.numbers(name)))
-    return bool(abs(signs.sum()) > 0.8 * np.abs(signs).sum())
-
-
-def _read_covariates(options: argparse.Namespace) -> Frame | None:
-    if not options.covariates:
-        return None
-    table, frame, keys = _read_series(options.covariates, options, chosen=False)
-    with table.naming_lines(options.covariates):
-        read_series(frame, **keys)
-    return frame
-
-
-def _read_stations(options: argparse.Namespace, series: Any) -> Frame | None:
-    if not options.stations:
-        return None
-    table = read_table(options.stations, (), options.decimal)
-    names = [name for name in table.columns if name.lower() in LATITUDE + LONGITUDE]
-    with table.naming_lines(options.stations):
-        frame = table.columns | (dict(zip(names, table.matrix(names).T, strict=True)) if names else {})
-        read_coords(frame, series)
-    return frame
-
-
-def _read_edges(options: argparse.Namespace, series: Any) -> Frame | None:
-    if not options.edges:
-        return None
-    table = read_table(options.edges, ["source", "target"], options.decimal, rest=True)
-    with table.naming_lines(options.edges):
-        frame = table.columns | {name: table.numbers(name) for name in table.columns if name.lower() == "weight"}
-        read_graph(frame, series)
-    return frame

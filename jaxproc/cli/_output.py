@@ -28,8 +28,8 @@ class Folder:
         TemporaryFile(dir=self.path).close()
         self.written: list[str] = []
 
-    def model(self, model: Any) -> None:
-        model.save(self._new("model.npz"))
+    def model(self, model: Any, name: str = "model.npz") -> None:
+        model.save(self._new(name))
 
     def table(self, name: str, columns: Mapping[Any, Any]) -> None:
         text = as_csv(columns)

@@ -9,9 +9,10 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from jaxproc._core.checks import require, require_length
-from jaxproc._core.frames import column, column_names
+from jaxproc._core.frames import column, column_names, zone_of
 from jaxproc._core.labels import as_text, find_among
 from jaxproc._core.model_files import Saveable
+from jaxproc._core.zones import on_the_clock
 from jaxproc.fm._crosses import find_crosses
 from jaxproc.fm._input import read_counts
 from jaxproc.fm._variables import Categories, Scaled, encodings_of
@@ -32,6 +33,7 @@ class FrameEncoder(Saveable, TransformerMixin, BaseEstimator):
         groups_: Each feature's prior group.
         sources_: (features, 2): the numbers of the columns that each was made from.
         crosses_: The names of the crossed pairs.
+        zones_: The time zone of each column that had one.
     """
 
     def __init__(self, categorical: Sequence[str] = (), crosses: bool = True) -> None:
@@ -52,6 +54,7 @@ class FrameEncoder(Saveable, TransformerMixin, BaseEstimator):
             y = np.asarray(y, float) if np.asarray(y).dtype.kind in "biuf" else None
         weights = read_counts(sample_weight, n_rows)
         self.feature_names_in_ = np.array(names, object)
+        self.zones_ = {name: zone for name in names if (zone := zone_of(frame, name))}
         self._encodings = [own for name in names for own in encodings_of(frame, name, name in forced, weights, y)]
         sources = [names.index(own.variable.column) for own in self._encodings]
 
@@ -120,7 +123,16 @@ class FrameEncoder(Saveable, TransformerMixin, BaseEstimator):
         raise ValueError(f"there is no column {name!r}; the columns are {', '.join(map(repr, known))}")
 
     def _entries(self, frame: Any) -> list[tuple[np.ndarray, Any]]:
-        values = {variable: variable.read(frame) for variable in dict.fromkeys(own.variable for own in self._encodings)}
+        def own_zone(name: str) -> Any:
+            """Hours are those of the training zone, whichever zone the times come in."""
+            if zone_of(frame, name) in (None, self.zones_.get(name)) or name not in self.zones_:
+                return frame
+            return {name: on_the_clock(column(frame, name), self.zones_[name])}
+
+        values = {
+            variable: variable.read(own_zone(variable.column))
+            for variable in dict.fromkeys(own.variable for own in self._encodings)
+        }
         return [own.encode(values[own.variable]) for own in self._encodings]
 
     def _cells(self, pair: tuple[int, int], codes: list[np.ndarray]) -> np.ndarray:

@@ -84,13 +84,13 @@ class Backtest:
 
 def score(
     tasks: list[baselines.Task],
-    cycle: Cycle | None,
+    cycles: list[Cycle],
     clock: np.ndarray,
     levels: np.ndarray,
     forecasts: Iterable[tuple[np.ndarray, np.ndarray]],
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """`Backtest.by_lead` and `overall`, from a task for each variable, and the network's outputs for some origins."""
-    rivals = [_rivals(task, cycle, clock, levels) for task in tasks]
+    rivals = [_rivals(task, cycles, clock, levels) for task in tasks]
     counts = np.zeros((tasks[0].horizon, len(tasks)))
     sums: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(counts.shape))
     for origins, outputs in forecasts:
@@ -119,8 +119,9 @@ def score(
 
 
 def _rivals(
-    task: baselines.Task, cycle: Cycle | None, clock: np.ndarray, levels: np.ndarray
+    task: baselines.Task, cycles: list[Cycle], clock: np.ndarray, levels: np.ndarray
 ) -> tuple[dict[str, baselines.Forecast], baselines.Forecast]:
+    cycle = baselines.best_cycle(task, cycles, clock)
     usual = baselines.climatology(task, cycle, clock)
     points = {
         "linear": baselines.linear(task, usual),

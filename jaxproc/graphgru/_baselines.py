@@ -47,6 +47,16 @@ def climatology(task: Task, cycle: Cycle | None, clock: np.ndarray | None) -> np
     return mean + seasonal_means(cycle, clock[: task.n_training], training - mean)[0][kinds, slots]
 
 
+def best_cycle(task: Task, cycles: list[Cycle], clock: np.ndarray) -> Cycle | None:
+    """The first, unless the week does clearly better on the validation rows."""
+
+    def error(cycle: Cycle) -> float:
+        squares = (task.values - climatology(task, cycle, clock))[task.n_training : task.n_fitted] ** 2
+        return float(np.nansum(squares)) * (1.1 if cycle.period == "week" else 1)
+
+    return min([*cycles[:1], *(cycle for cycle in cycles[1:] if cycle.period == "week")], key=error, default=None)
+
+
 def climatology_quantiles(task: Task, cycle: Cycle | None, clock: np.ndarray | None, levels: np.ndarray) -> Forecast:
     """Those of the readings that `climatology` averages, along a last axis."""
     training = task.values[: task.n_training]

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Self
 
 import jax
@@ -23,7 +23,8 @@ from jaxproc.graphgru._plan import Plan
 from jaxproc.graphgru._preparation import Preparation
 from jaxproc.graphgru._record import Record
 from jaxproc.graphgru._run import Run, in_pieces
-from jaxproc.graphgru._start import start_run
+from jaxproc.graphgru._seasons import choose_cycles
+from jaxproc.graphgru._start import start_run, training_offsets
 from jaxproc.graphgru._stations import choose_edges, fastest_form, read_coords, read_graph
 from jaxproc.graphgru._timeline import show
 from jaxproc.graphgru._training import piece_size, train_from
@@ -128,7 +129,7 @@ class Forecaster(Saveable, BaseEstimator):
         resuming = self.warm_start and hasattr(self, "_run")
         if resuming:
             self._check_resumable(graph)
-            record, plan = self._record.extended(series, covariates), self._plan
+            record, plan = self._record.extended(series, covariates, self.horizon), self._plan
         else:
             record = Record.read(series, covariates, time, station)
             plan = self._planned(record, coords, graph)
@@ -137,6 +138,8 @@ class Forecaster(Saveable, BaseEstimator):
 
         preparation, arrays = Preparation.of(record, n_training, self._preparation if resuming else None)
         data = plan.windows(arrays, training)
+        preparation = replace(preparation, offsets=training_offsets(data, training))
+        data = replace(data, offsets=jax.device_put(preparation.offsets))
         run = copy(self._run) if resuming else start_run(plan, data, n_training, seed_of(self.random_state))
         del arrays
         state = train_from(run.weights, plan.design, np.float32(self.learning_rate), run.steps)
@@ -219,7 +222,7 @@ class Forecaster(Saveable, BaseEstimator):
     def backtest(self, series: Any = None, covariates: Any = None) -> Backtest:
         """Score every forecast whose targets come after the fitted rows, beside three baselines.
 
-        `series` is the later rows, with or without the fitted ones. If it has no dates and does not begin with the
+        `series` is the later rows, with or without the fitted ones. If it has no dates and does not overlap the
         fitted rows, its first `window` rows serve only as history. With no later rows, the validation rows are scored.
         """
         fitted, (window, horizon) = self._fitted(), self._plan[:2]
@@ -238,8 +241,11 @@ class Forecaster(Saveable, BaseEstimator):
 
         sizes = self._preparation.n_training, len(fitted.series.values), window, horizon
         tasks = [Task(np.ascontiguousarray(values), *sizes) for values in np.moveaxis(own.values, 2, 0)]
-        clock, cycle = own.timeline.clock(np.arange(own.first, own.end)), next(iter(self._preparation.cycles), None)
-        errors = score(tasks, cycle, clock, np.array(self._plan.design.quantiles), forecasts())
+        clock, cycles = (
+            own.timeline.clock(np.arange(own.first, own.end)),
+            choose_cycles(own.timeline.microseconds, sizes[0]),
+        )
+        errors = score(tasks, cycles, clock, np.array(self._plan.design.quantiles), forecasts())
         period = show(clock[origins[0]]), show(clock[origins[-1] + horizon - 1])
         return Backtest(*errors, len(origins), period, held_out, self.variables_.tolist(), self._plan.design.quantiles)
 
@@ -253,7 +259,7 @@ class Forecaster(Saveable, BaseEstimator):
             return (
                 np.zeros((n_nodes, n_nodes)) if self._plan.links is None else self._plan.links.toarray().astype(float)
             )
-        data = self._last_window(self._record.for_history(history, covariates, self._plan.window))
+        data = self._last_window(self._record.for_history(history, covariates, *self._plan[:2]))
         return np.asarray(edge_weights(self._run.weights, self._plan.design, data), float)
 
     def strongest_edges(self, top: int = 3, history: Any = None, covariates: Any = None) -> Edges:
@@ -329,7 +335,7 @@ class Forecaster(Saveable, BaseEstimator):
         return self._preparation.in_own_units(outputs)
 
     def _outputs(self, history: Any, covariates: Any) -> tuple[Record, np.ndarray]:
-        record = self._fitted().for_history(history, covariates, self._plan.window)
+        record = self._fitted().for_history(history, covariates, *self._plan[:2])
         record.require_covariates(record.series.end, record.series.end + self._plan.horizon)
         data = self._last_window(record)
         return record, self._forecast(data, data.origins[:1])[0]

@@ -1,10 +1,11 @@
 """The forecasting network: a GraphGRU reads the window, and a head corrects the season's usual value at each lead.
 
     base[lead]       = blend·seasons[lead] + level
-    correction[lead] = shift + pull·(last reading − base[lead]),   (shift, pull) = head(state, node, lead, known[lead])
+    correction[lead] = shift + pull·(last reading − base[lead]) + carry·(the window's offset from its season)
     forecast[lead]   = base[lead] + trust[lead]·correction[lead]
 
-Each has a last axis of outputs: the point forecast, and then the quantiles.
+The head gives shift, pull and carry from the state, the node, the lead and what is known about it. Each has a last
+axis of outputs: the point forecast, and then the quantiles.
 """
 
 from dataclasses import dataclass
@@ -28,6 +29,9 @@ _EMBEDDING = 8
 
 # The blend has few parameters and far to go, so it is stored small: Adam's steps then move it faster.
 _BLEND_GAIN = 4.0
+
+# How far past the training windows' offsets, in spreads.
+_UNTIL_WHOLLY_MOVED = 0.5
 
 
 @jax.tree_util.register_static
@@ -63,7 +67,7 @@ class Network(nnx.Module):
             random(0.3, horizon, 1, width),
         )
         self.known = random(max(known, 1) ** -0.5, known, width)
-        self.head = linear(width, 2 * variables * outputs, kernel_init=nnx.initializers.zeros)
+        self.head = linear(width, 3 * variables * outputs, kernel_init=nnx.initializers.zeros)
         self.blend = nnx.Param(jnp.ones((variables, seasons, outputs), dtype) * 0.7 / _BLEND_GAIN / max(seasons, 1))
         self.level = nnx.Param(jnp.zeros((nodes, variables, outputs), dtype))
 
@@ -80,10 +84,10 @@ class Network(nnx.Module):
         seasons = batch.seasons[:, window:]
         base = self.level[...] + jnp.zeros((*seasons.shape[:-1], 1), seasons.dtype)
         base += sum(seasons[..., [k]] * _BLEND_GAIN * self.blend[:, k] for k in range(seasons.shape[-1]))
-        shift, pull = (part.reshape(base.shape) for part in jnp.split(head, 2, -1))
+        shift, pull, carry = (part.reshape(base.shape) for part in jnp.split(head, 3, -1))
         newest = window - 1 - jnp.argmax(~jnp.isnan(batch.past[:, ::-1]), 1, keepdims=True)
         departure = jnp.take_along_axis(batch.past, newest, 1)[..., None] - jax.lax.stop_gradient(base)
-        return base, shift + pull * jnp.where(jnp.isnan(departure), 0, departure)
+        return base, shift + pull * jnp.where(jnp.isnan(departure), 0, departure) + carry * batch.offset()[..., None]
 
     def edge_weights(self, batch: Batch) -> Float[Array, "target source"]:
         """The first layer's W, at the last step of the first window."""
@@ -108,6 +112,17 @@ def network_of(weights: Weights, design: Design, data: Windows) -> Network:
     return nnx.merge(_structure(design, _sizes(data), data.values.dtype), weights)
 
 
+def forecast_parts(weights: Weights, design: Design, data: Windows, batch: Batch) -> tuple[Outputs, Outputs]:
+    """The base and the correction, also for windows at a level that training never saw.
+
+    Nothing was learned about those, so they are taken to stay there: a trend has run on, or the level has shifted.
+    """
+    offset, (least, greatest) = batch.offset(), data.offsets
+    moved = offset * jnp.clip(jnp.maximum(least - offset, offset - greatest) / _UNTIL_WHOLLY_MOVED, 0, 1)
+    base, correction = network_of(weights, design, data)(batch._replace(past=batch.past - moved), data.graph)
+    return base + moved[..., None], correction
+
+
 def bounded(outputs: Outputs, batch: Batch, data: Windows) -> Outputs:
     """With the floors and constants that each window bears out."""
     floor = jnp.where((batch.past < data.floor).any(1, keepdims=True), -jnp.inf, data.floor)
@@ -119,16 +134,18 @@ def bounded(outputs: Outputs, batch: Batch, data: Windows) -> Outputs:
 def forecast(weights: Weights, design: Design, data: Windows, origins: Any, trust: Any = 1.0) -> Outputs:
     """The point forecast and then the quantiles, in order, for the windows that end before `origins`.
 
-    `trust` multiplies the correction, and broadcasts against (horizon, nodes, variables, outputs).
+    `trust` multiplies the correction, and broadcasts against (horizon, nodes, variables, outputs). An origin whose
+    window or horizon leaves the data gives NaN.
     """
-    batch = data.cut(jnp.asarray(origins))
-    base, correction = network_of(weights, design, data)(batch, data.graph)
+    origins = jnp.asarray(origins)
+    batch, inside = data.cut(origins), (origins >= data.window) & (origins <= data.n_rows - data.horizon)
+    base, correction = forecast_parts(weights, design, data, batch)
     point, *quantiles = jnp.unstack(bounded(base + trust * correction, batch, data), axis=-1)
     for place in range(len(quantiles)):  # an insertion sort: XLA's own is slow on so short an axis
         for upper in range(place, 0, -1):
             pair = quantiles[upper - 1 : upper + 1]
             quantiles[upper - 1 : upper + 1] = jnp.minimum(*pair), jnp.maximum(*pair)
-    return jnp.stack([point, *quantiles], -1)
+    return jnp.where(inside[:, None, None, None, None], jnp.stack([point, *quantiles], -1), jnp.nan)
 
 
 @jax.jit

@@ -7,10 +7,13 @@ import numpy as np
 
 from jaxproc.graphgru._record import Record
 from jaxproc.graphgru._scaling import Scaling
-from jaxproc.graphgru._seasons import Cycle, calendar, choose_cycles, seasonal_means
+from jaxproc.graphgru._seasons import Cycle, calendar, choose_cycles, seasonal_means, without_slow_level
 
 # Errors count in the series' own units, but no station counts for more than this many times the middling one.
 _MOST_WEIGHT = 3.0
+
+# A cycle whose turns are less alike than this is left out, since it could only help to learn the dates by heart.
+_LEAST_SKILL = 0.02
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class Preparation:
     cycles: list[Cycle]
     seasons: list[np.ndarray]
     """For each cycle, the scaled means by (kind of day, slot, nodes, variables)."""
+    offsets: Any = (-np.inf, np.inf)
+    """See `as_windows`."""
 
     @classmethod
     def of(cls, record: Record, n_training: int, earlier: "Preparation | None") -> tuple["Preparation", dict[str, Any]]:
@@ -37,11 +42,13 @@ class Preparation:
             scaling, covariate_scaling, cycles = earlier.scaling, earlier.covariate_scaling, earlier.cycles
             scaling = scaling._replace(never_negative=scaling.never_negative & ~(training < 0).any(0))
         clock = series.timeline.clock(series.first + np.arange(n_training))
-        means = [seasonal_means(cycle, clock, scaling.apply(training)) for cycle in cycles]
-        preparation = cls(n_training, scaling, covariate_scaling, cycles, [table for table, _ in means])
+        scaled, step = scaling.apply(training), series.timeline.microseconds
+        means = {cycle: _means(cycle, clock, scaled, step) for cycle in cycles}
+        cycles = [cycle for cycle in cycles if earlier is not None or means[cycle][2] > _LEAST_SKILL]
+        preparation = cls(n_training, scaling, covariate_scaling, cycles, [means[cycle][0] for cycle in cycles])
         arrays = preparation.arrays(record, series.first, series.end)
-        for place, (_, without_own_turn) in enumerate(means):
-            arrays["seasons"][:n_training, ..., place] = without_own_turn
+        for place, cycle in enumerate(cycles):
+            arrays["seasons"][:n_training, ..., place] = means[cycle][1]
         return preparation, arrays
 
     def arrays(self, record: Record, first: int, end: int) -> dict[str, Any]:
@@ -60,10 +67,21 @@ class Preparation:
         weight = np.clip(scaling.spread / np.median(scaling.spread, 0), 1 / _MOST_WEIGHT, _MOST_WEIGHT)
         floor = np.where(scaling.never_negative, scaling.apply(np.zeros(1)), -np.inf)
         arrays = {"values": values, "seasons": seasons, "shared": shared, "local": local}
-        return arrays | {"floor": floor, "constant": scaling.constant, "weight": weight}
+        return arrays | {"floor": floor, "constant": scaling.constant, "weight": weight, "offsets": self.offsets}
 
     def in_own_units(self, outputs: Any) -> np.ndarray:
         """From scaled (…, nodes, variables, outputs). The floor comes back as exactly 0."""
         outputs = np.asarray(outputs)
         mean, spread, zero = (part[..., None] for part in (*self.scaling[:2], self.scaling.apply(np.zeros(1))))
         return np.where(outputs == zero, 0, mean + spread * outputs)
+
+
+def _means(cycle: Cycle, clock: np.ndarray, scaled: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray, float]:
+    """`seasonal_means`, and the best variable's correlation between a reading and the other turns' mean."""
+    values = without_slow_level(cycle, scaled, step)
+    table, others = seasonal_means(cycle, clock, values)
+    values, seen = np.nan_to_num(values), np.isfinite(values) * others
+    product, own, other = (
+        np.sum(a * b, (0, 1), np.float64) for a, b in [(values, seen), (values, values), (seen, seen)]
+    )
+    return table, others, float(np.max(product / np.maximum(np.sqrt(own * other), 1e-30)))

@@ -1,10 +1,13 @@
 """A series with its covariates: how it is split by time, and how later readings are matched and joined to it."""
 
+import warnings
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxproc._core.labels import as_text
 from jaxproc.graphgru._series import Series, read_series
 from jaxproc.graphgru._timeline import show
 
@@ -20,9 +23,15 @@ class Record(NamedTuple):
             return cls(own, None)
         known = _read_beside(covariates, own, own)
         if known.by_station:
+            if known.layout.station is not None and not set(map(as_text, known.stations or [])) & set(
+                map(as_text, own.stations or [])
+            ):
+                raise ValueError(f"the covariate {known.layout.station!r} is text that names no station; use numbers")
             known = known.matched(own.stations, None, (own.values.shape[1], known.values.shape[2]))
         record = cls(own, known)
         record.require_covariates(own.first, own.end)
+        if np.isnan(known.between(own.first, own.end)).mean() > 0.5:
+            warnings.warn("most of the covariates' values are missing, and count as the mean", stacklevel=3)
         return record
 
     def split(self, window: int, horizon: int, fraction: float) -> tuple[int, np.ndarray, np.ndarray]:
@@ -49,7 +58,7 @@ class Record(NamedTuple):
         origins = np.arange(first, end - horizon + 1)
         return origins[seen[origins + horizon] > seen[origins]]
 
-    def conformed(self, series: Any, covariates: Any) -> "Record":
+    def conformed(self, series: Any, covariates: Any, horizon: int) -> "Record":
         """Other readings, with this record's stations, variables and timeline. Dated covariates add to its own."""
         fitted, known = self
         own = fitted if series is None else _like(_read_beside(series, fitted), fitted)
@@ -60,34 +69,41 @@ class Record(NamedTuple):
                 raise ValueError("the model was fitted with covariates; pass those that go with these readings")
             return Record(own, known)
         given = _like(_read_beside(covariates, known, own), known)
+        from_the_start = np.allclose(own.values[0], fitted.values[0], equal_nan=True)
+        if not (own.dated or from_the_start) and given.first == own.first and given.end > own.end + horizon:
+            raise ValueError(
+                f"undated covariates start at the readings' first row, so {len(own.values)} rows need at most "
+                f"{len(own.values) + horizon}; these have {len(given.values)}"
+            )
         return Record(own, given.after(known) if given.dated else given)
 
-    def for_history(self, history: Any, covariates: Any, window: int) -> "Record":
-        record = self.conformed(history, covariates)
+    def for_history(self, history: Any, covariates: Any, window: int, horizon: int) -> "Record":
+        record = self.conformed(history, covariates, horizon)
         if len(record.series.values) < window:
             raise ValueError(f"the history has {len(record.series.values)} steps, but the window is {window}")
         return record
 
-    def extended(self, series: Any, covariates: Any) -> "Record":
+    def extended(self, series: Any, covariates: Any, horizon: int) -> "Record":
         """For a warm start: dated readings join these, and others replace them."""
-        own, known = self.conformed(series, covariates)
+        own, known = self.conformed(series, covariates, horizon)
         record = Record(own.after(self.series) if own.dated else own, known)
         record.require_covariates(record.series.first, record.series.end)
         return record
 
     def with_later(self, series: Any, covariates: Any, window: int, horizon: int) -> tuple["Record", np.ndarray | None]:
         """This record and then the later rows of a series, and the origins whose targets are all later, if any."""
-        (own, known), fitted = self.conformed(series, covariates), self.series
-        first = n_fitted = len(fitted.values)
+        (own, known), fitted = self.conformed(series, covariates, horizon), self.series
+        first = len(fitted.values)
         if not own.dated:
-            whole = np.array_equal(own.values[:n_fitted], fitted.values[: len(own.values)], equal_nan=True)
-            moved = (fitted.first if whole else fitted.end) - own.first
-            own, first = replace(own, first=own.first + moved), first + (not whole) * window
+            start = _overlap(fitted.values, own.values, window)
+            moved = (fitted.end if start is None else fitted.first + start) - own.first
+            own = replace(own, first=own.first + moved)
             known = None if known is None else replace(known, first=known.first + moved)
-        if own.end <= fitted.end:
-            if not np.array_equal(own.values, fitted.between(own.first, own.end), equal_nan=True):
-                raise ValueError("the series ends before the fitted one does, so it has nothing to score")
+            first += window * (start is None)
+        if series is None or (own.first, own.end) == (fitted.first, fitted.end):
             return self, None
+        if own.end <= fitted.end:
+            raise ValueError("the series has no rows after the fitted ones, so it has nothing to score")
         values = np.concatenate([fitted.values, own.between(fitted.end, own.end)])
         record = Record(replace(fitted, values=values), known)
         record.require_covariates(fitted.end, own.end)
@@ -117,6 +133,19 @@ def _read_beside(data: Any, fitted: Series, rows_of: Series | None = None) -> Se
     if own.dated != fitted.dated:
         raise ValueError(f"these rows have {'a' if own.dated else 'no'} time column, unlike the series; use one form")
     return own if own.dated or rows_of is None or own.stations is not None else replace(own, first=rows_of.first)
+
+
+def _overlap(fitted: np.ndarray, given: np.ndarray, least: int) -> int | None:
+    """The fitted row, perhaps before the first, that undated rows start on, if they share `least` rows or more."""
+    mixture = np.random.default_rng(0).uniform(1, 2, fitted[0].size)
+    ours, theirs = (np.abs(np.nan_to_num(values)).reshape(len(values), -1) @ mixture for values in (fitted, given))
+    same = partial(np.isclose, rtol=1e-6, atol=0)  # to float32's precision
+    starts = np.union1d(np.flatnonzero(same(ours, theirs[0])), -np.flatnonzero(same(theirs, ours[0])))
+    lengths = np.minimum(len(ours) - np.maximum(starts, 0), len(theirs) + np.minimum(starts, 0))
+    for length, start in sorted(zip(lengths, starts, strict=True), reverse=True):
+        if length >= least and same(ours[max(start, 0) :][:length], theirs[max(-start, 0) :][:length]).all():
+            return int(start)
+    return None
 
 
 def _like(own: Series, fitted: Series) -> Series:

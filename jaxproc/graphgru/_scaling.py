@@ -6,7 +6,7 @@ import numpy as np
 
 
 class Scaling(NamedTuple):
-    """For each (node, …). A series with no readings takes the others' mean, and one that never moves their spread."""
+    """By (node, …). A series with no readings takes the middling mean, and a constant one the middling spread."""
 
     mean: np.ndarray
     spread: np.ndarray
@@ -40,4 +40,5 @@ def _mean(values: np.ndarray) -> np.ndarray:
 
 
 def _filled(values: np.ndarray, last_resort: float) -> np.ndarray:
-    return np.where(np.isnan(values), np.nan_to_num(_mean(values), nan=last_resort), values)
+    middling = column_quantiles(values, np.array([0.5]))[..., 0]
+    return np.where(np.isnan(values), np.nan_to_num(middling, nan=last_resort), values)

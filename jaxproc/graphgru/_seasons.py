@@ -81,5 +81,22 @@ def seasonal_means(cycle: Cycle, clock: np.ndarray, values: np.ndarray) -> tuple
     return table, others
 
 
+def without_slow_level(cycle: Cycle, values: np.ndarray, step: float) -> np.ndarray:
+    """Less their mean over the turn around each row. A trend or a shift would otherwise pose as part of the cycle."""
+    length = min(round(_LENGTHS["week" if cycle.weekends_apart else cycle.period] / step), len(values))
+    firsts = np.clip(np.arange(len(values)) - length // 2, 0, len(values) - length)
+
+    def totals(values: np.ndarray) -> np.ndarray:
+        running = np.cumulative_sum(values, axis=0, dtype=np.float64, include_initial=True)
+        return running[firsts + length] - running[firsts]
+
+    level = totals(np.nan_to_num(values)) / np.maximum(totals(np.isfinite(values)), 1)
+    # Near the ends the turn cannot be centred on the row, so the overall slope makes up the distance.
+    slope = (level[-1] - level[0]) / max(firsts[-1], length / 2)
+    return values - (level + np.multiply.outer(np.arange(len(values)) - firsts - length // 2, slope)).astype(
+        values.dtype
+    )
+
+
 def _is_weekend(clock: np.ndarray) -> np.ndarray:
     return ~np.is_busday(clock.astype("M8[D]"))

@@ -1,5 +1,7 @@
 """Readings as users hold them (an array, a wide frame or a long one), to (time, nodes, variables) and back."""
 
+import re
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,9 +12,12 @@ import numpy as np
 from jaxproc._core.checks import RowError, require, require_memory
 from jaxproc._core.frames import column, is_frame, numbers
 from jaxproc._core.labels import as_text, encode, find_among, is_missing
-from jaxproc.graphgru._timeline import Timeline, show, time_zone
+from jaxproc._core.zones import time_zone
+from jaxproc.graphgru._timeline import Timeline, show
 
 TIME_NAMES = "date", "time", "datetime", "timestamp"
+COUNT_NAMES = "year", "month", "week", "day", "hour", "step", "t"
+_DIGITS_OF_A_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])?")
 _COUNTED = Timeline("number", 0, 1)
 
 
@@ -101,14 +106,21 @@ class Series:
 
 def read_series(data: Any, time: Any = None, station: Any = None, like: Series | None = None) -> Series:
     """`time` and `station` name columns, where their types do not tell. `like` lends its timeline and those names."""
+    data = data.to_frame() if nw.dependencies.is_into_series(data) else data
+    if nw.dependencies.is_polars_lazyframe(data):
+        raise ValueError("the frame is lazy; collect it first")
     if not is_frame(data):
         values = _read_array(data)
         return Series(np.atleast_3d(values), _COUNTED, 0, None, None, Layout("numpy", flat=values.ndim == 2))
 
     keys, values, names, layout, zone = _read_frame(data, time, station, like.layout if like else None)
     times = _read_times(keys[layout.time], layout.time) if layout.time in keys else np.arange(len(values))
-    timeline = _COUNTED if layout.time is None else like.timeline if like and like.dated else Timeline.of(times, zone)
-    if (zone is None) != (timeline.zone is None):
+    if layout.time is None:
+        step = int(np.gcd.reduce(np.diff(times))) or 1
+        timeline = Timeline("number", int(times[0]) % step, step)
+    else:
+        timeline = like.timeline if like and like.dated else Timeline.of(times, zone)
+    if (zone is None) != (timeline.zone is None) and layout.library != "dict":  # whose times are in UTC
         raise ValueError(f"these times have {'a' if zone else 'no'} zone, unlike the series' own; use one form")
     rows = timeline.rows(times)
     first, n_rows = int(rows.min()), int(np.ptp(rows)) + 1
@@ -125,6 +137,9 @@ def read_series(data: Any, time: Any = None, station: Any = None, like: Series |
     shape = len(stations), values.shape[-1]
     _require_room(n_rows, shape)
     _require_once(places, times, keys.get(layout.station) if variables else None)
+    if like is None and 4 * len(np.unique(rows)) < n_rows:
+        first_two = " and ".join(map(show, timeline.times(first + np.arange(2))))
+        warnings.warn(f"most of the series' {n_rows:,} steps, such as {first_two}, have no row", stacklevel=4)
     grid = np.full((n_rows, *shape), np.nan)
     grid.reshape(-1, *values.shape[1:])[places] = values
     return Series(grid, timeline, first, stations, variables, layout)
@@ -157,7 +172,8 @@ def _read_frame(
         time, station = (name if name in kinds else None for name in (like.time, like.station))
     if time is None:
         dated = [name for name in kinds if kinds[name] == "M"] or [n for n in kinds if str(n).lower() in TIME_NAMES]
-        time = next(iter(dated or [*indexed, *labels]), None)
+        counts = [name for name in kinds if str(name).lower() in COUNT_NAMES and kinds[name] in "iu"]
+        time = next(iter(dated or [*indexed, *counts, *labels]), None)
     if station is None:
         station = next((name for name in [*indexed, *labels] if name != time), None)
     keys = {name: column(frame, name) for name in (time, station) if name is not None}
@@ -182,6 +198,8 @@ def _without_index(frame: Any) -> tuple[Any, tuple[Any, ...], np.ndarray | None]
         raise ValueError("the frame's columns have several levels; stack the stations into rows")
     if frame.index.names == [None] and frame.index.dtype.kind in "iu":
         return frame, (), frame.index.to_numpy()
+    if frame.index.dtype.kind in "iu" and frame.index.is_unique and any(own.kind == "M" for own in frame.dtypes):
+        return frame, (), None
     frame = frame.to_timestamp() if hasattr(frame.index, "to_timestamp") else frame
     flat = frame.copy().reset_index()
     return flat, tuple(flat.columns[: frame.index.nlevels]), None
@@ -190,7 +208,7 @@ def _without_index(frame: Any) -> tuple[Any, tuple[Any, ...], np.ndarray | None]
 def _kind(dtype: Any) -> str:
     if dtype in (nw.Datetime, nw.Date):
         return "M"
-    return "f" if dtype.is_numeric() else "b" if dtype == nw.Boolean else "O"
+    return "i" if dtype.is_integer() else "f" if dtype.is_numeric() else "b" if dtype == nw.Boolean else "O"
 
 
 def _holds_numbers(frame: Any, name: Any, kind: str) -> bool:
@@ -201,6 +219,12 @@ def _holds_numbers(frame: Any, name: Any, kind: str) -> bool:
 
 def _read_times(values: np.ndarray, name: Any) -> np.ndarray:
     require(~is_missing(values), values, "the time", "is missing")
+    if (
+        name is not None
+        and values.dtype.kind in "iu"
+        and all(_DIGITS_OF_A_DATE.fullmatch(str(own)) for own in set(values))
+    ):
+        return np.array([f"{own[:4]}-{own[4:6]}-{own[6:] or '01'}" for own in map(str, values)], "M8[us]")
     if values.dtype.kind in "iuf":
         return values.astype(np.float64 if values.dtype.kind == "f" else np.int64)
     try:

@@ -11,8 +11,9 @@ from scipy.special import softmax
 from jaxproc.graphgru._graphs import on_globe
 from jaxproc.graphgru._network import Weights, init_weights
 from jaxproc.graphgru._plan import Plan
-from jaxproc.graphgru._run import Run
+from jaxproc.graphgru._run import Run, in_pieces
 from jaxproc.graphgru._scaling import column_quantiles
+from jaxproc.graphgru._training import piece_size
 from jaxproc.graphgru._windows import Windows
 
 _NEAR = 8
@@ -32,6 +33,18 @@ def start_run(plan: Plan, data: Windows, n_training: int, seed: int) -> Run:
         _start_edges(weights["gru"]["edges"], plan, values, seasons[..., :1].sum(-1), np.random.default_rng(seed))
     trust = np.ones((plan.horizon, 1, *weights["level"].shape[1:]), np.float32)
     return Run(jax.tree.map(lambda part: part.astype(np.float32), weights), trust)
+
+
+def training_offsets(data: Windows, origins: np.ndarray) -> np.ndarray:
+    """The least and the greatest offset of each variable, over windows that overlap by half."""
+    pieces = in_pieces(origins[:: -(-data.window // 2)], piece_size(256, data))
+    offsets = np.concatenate([_offsets(data, piece) for piece, _ in pieces])
+    return np.stack([offsets.min((0, 1, 2)), offsets.max((0, 1, 2))])
+
+
+@jax.jit
+def _offsets(data: Windows, origins: np.ndarray) -> jax.Array:
+    return data.cut(origins).offset()
 
 
 def _start_edges(edges: Weights, plan: Plan, values: np.ndarray, usual: np.ndarray, rng: np.random.Generator) -> None:

@@ -24,7 +24,7 @@ def choose_edges(edges: str, series: Series, coords: Any, graph: Any, k: int) ->
     """The kind of edges, and the graph that they keep to, if any. `coords` come from `read_coords`."""
     require(edges in _KINDS, edges, "edges", f"is not one of {', '.join(map(repr, _KINDS))}")
     n_nodes, links = series.values.shape[1], None if graph is None or edges == "none" else read_graph(graph, series)
-    signed = links is not None and links.min() < 0
+    signed = links is not None and bool(links.min() < 0)
     if edges == "auto":
         unlearned = "given" if links is not None else "low_rank" if coords is None else "nearest"
         edges = "learned" if n_nodes <= _MOST_NODES_TO_LEARN and not signed else unlearned
@@ -75,6 +75,8 @@ def read_graph(graph: Any, series: Series) -> csr_array:
     elif is_frame(graph):
         ends = [column(graph, _find_column(graph, (name,))) for name in ("source", "target")]
         weighted = "weight" in map(str.lower, map(str, column_names(graph)))
+        if not weighted and len(column_names(graph)) == 3:
+            raise ValueError(f"the graph's columns are {column_names(graph)}; name the third one weight, or drop it")
         graph = *ends, numbers(graph, _find_column(graph, ("weight",))) if weighted else 1.0
     elif isinstance(graph, Neighbours):
         source, weight = np.asarray(graph.source), np.asarray(graph.weight)

@@ -1,13 +1,12 @@
 """The even steps in time that a series' rows stand on."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime, tzinfo
 from typing import Literal
-from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from jaxproc._core.checks import require
+from jaxproc._core.zones import in_utc, on_the_clock
 
 DAY = 86_400_000_000
 """In microseconds."""
@@ -37,7 +36,7 @@ class Timeline:
             return cls(
                 "number", times[0].item(), (times[-1] - times[0]).item() / np.round(np.diff(times) / gap).sum().item()
             )
-        local = _on_the_clock(times, zone)
+        local = on_the_clock(times, zone)
         gap = _commonest(np.diff(local).astype(np.int64))
         times = local if gap >= DAY else times
         units: list[Unit] = ["month", "month_end"] if gap >= 28 * DAY else []
@@ -63,28 +62,23 @@ class Timeline:
                 f"these times are {'dates' if self.unit == 'number' else 'numbers'}, unlike the series' own"
             )
         distinct, places = np.unique(times, return_inverse=True)
-        own = _on_the_clock(distinct, self.zone) if self.microseconds >= DAY else distinct
+        own = on_the_clock(distinct, self.zone) if self.microseconds >= DAY else distinct
         steps = (_ticks(own, self.unit) - self.origin) / self.step
         rows = np.round(steps).astype(np.int64)
         fits = np.abs(steps - rows) < 0.05 if self.unit == "number" else self._own_times(rows) == own
         if not fits.all():
             first, second = map(show, self.times(np.arange(2)))
-            problem = f"is off the series' even steps ({first}, {second}, …); round or resample the times"
+            kind = "weekdays" if self.unit == "weekday" else "even steps"
+            problem = f"is off the series' {kind} ({first}, {second}, …); round, drop or resample such times"
             require(fits[places], np.array(list(map(show, distinct)))[places], "the time", problem)
         return rows[places]
 
     def times(self, rows: np.ndarray) -> np.ndarray:
-        times = self._own_times(rows)
-        if self.zone is None or self.microseconds < DAY:
-            return times
-        zone = time_zone(self.zone)
-        return np.array(
-            [time.replace(tzinfo=zone).astimezone(UTC).replace(tzinfo=None) for time in times.tolist()], "M8[us]"
-        )
+        return in_utc(self._own_times(rows), self.zone if self.microseconds >= DAY else None)
 
     def clock(self, rows: np.ndarray) -> np.ndarray:
         """The rows' times as local clocks show them."""
-        return self._own_times(rows) if self.microseconds >= DAY else _on_the_clock(self._own_times(rows), self.zone)
+        return self._own_times(rows) if self.microseconds >= DAY else on_the_clock(self._own_times(rows), self.zone)
 
     def _own_times(self, rows: np.ndarray) -> np.ndarray:
         ticks = self.origin + self.step * rows
@@ -95,20 +89,6 @@ class Timeline:
 
 def show(time: np.generic) -> str:
     return np.datetime_as_string(time, "auto").replace("T", " ") if isinstance(time, np.datetime64) else str(time)
-
-
-def time_zone(name: str) -> tzinfo | None:
-    """From a name such as "Europe/Berlin", or an offset such as "UTC+01:00"."""
-    return datetime.strptime(name[-6:], "%z").tzinfo if name[-3:-2] == ":" else ZoneInfo(name)
-
-
-def _on_the_clock(times: np.ndarray, name: str | None) -> np.ndarray:
-    if name is None:
-        return times
-    zone = time_zone(name)
-    return np.array(
-        [time.replace(tzinfo=UTC).astimezone(zone).replace(tzinfo=None) for time in times.tolist()], "M8[us]"
-    )
 
 
 def _ticks(times: np.ndarray, unit: Unit) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from jaxproc.graphgru._network import Design, Outputs, Weights, bounded, init_weights, network_of
+from jaxproc.graphgru._network import Design, Outputs, Weights, bounded, forecast_parts, init_weights, network_of
 from jaxproc.graphgru._windows import Batch, Windows
 
 TRUST_LEVELS = np.linspace(0, 1, 5)
@@ -77,7 +77,7 @@ def losses_by_trust(
     """The summed losses at each of `TRUST_LEVELS` over the windows that are `used`, and their count of targets."""
     batch = data.cut(origins)
     batch = batch._replace(future=jnp.where(used[:, None, None, None], batch.future, jnp.nan))
-    base, correction = network_of(weights, design, data)(batch, data.graph)
+    base, correction = forecast_parts(weights, design, data, batch)
 
     def summed(trust: Array) -> Array:
         return _losses(bounded(base + trust * correction, batch, data), batch, design, data).sum((0, 2))

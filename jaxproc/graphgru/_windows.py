@@ -23,6 +23,15 @@ class Batch(NamedTuple):
     shared: Float[Array, "batch span shared"]
     local: Float[Array, "batch span nodes local"]
 
+    def offset(self) -> Float[Array, "batch 1 nodes variables"]:
+        """How far each window stands from its first seasonal mean, averaged on a scale that wild values hardly move."""
+        departures = jnp.arcsinh(self.past - self.seasons[:, : self.past.shape[1], ..., :1].sum(-1))
+        seen = ~jnp.isnan(departures)
+        return jnp.sinh(
+            jnp.where(seen, departures, 0).sum(1, keepdims=True)
+            / jnp.maximum(seen.sum(1, keepdims=True), 1).astype(departures.dtype)
+        )
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -39,10 +48,12 @@ class Windows:
     graph: Any
     origins: Int[Array, " time"]
     n_origins: Int[Array, ""]
+    n_rows: Int[Array, ""]
+    offsets: Float[Array, "2 variables"]
     window: int = field(metadata={"static": True})
     horizon: int = field(metadata={"static": True})
 
-    def cut(self, origins: Int[Array, " batch"]) -> Batch:
+    def cut(self, origins: Any) -> Batch:
         rows = origins[:, None] + jnp.arange(-self.window, self.horizon)
         values, *known = (part[rows] for part in (self.values, self.seasons, self.shared, self.local))
         return Batch(values[:, : self.window], values[:, self.window :], *known)
@@ -61,6 +72,7 @@ def as_windows(
     floor: Any = -np.inf,
     constant: Any = False,
     weight: Any = 1.0,
+    offsets: Any = (-np.inf, np.inf),
 ) -> Windows:
     """A series for the training kernels. Host side. Everything should be scaled to a mean of 0 and a spread of 1.
 
@@ -76,6 +88,8 @@ def as_windows(
         floor: For each (node, variable), a least forecast. It holds unless the window itself goes below it.
         constant: True where a window of zeros is followed by zeros.
         weight: For each (node, variable), what its errors are multiplied by.
+        offsets: For each variable, the least and the greatest offset from its seasonal mean that a training window
+            had. A window beyond them is moved back for the network, and its forecast is moved out again.
     """
     values = np.atleast_3d(values)
     (n_rows, n_nodes, n_variables), dtype = values.shape, float_dtype(values.dtype)
@@ -110,5 +124,7 @@ def as_windows(
         "weight": by_node(weight, dtype),
         "origins": np.resize(origins.astype(np.int32), size),
         "n_origins": np.int32(len(origins)),
+        "n_rows": np.int32(n_rows),
+        "offsets": np.broadcast_to(np.reshape(np.asarray(offsets, dtype), (2, -1)), (2, n_variables)),
     }
     return Windows(**jax.device_put(host), graph=as_graph(graph, n_nodes, None)[0], window=window, horizon=horizon)

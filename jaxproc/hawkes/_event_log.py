@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxproc._core.checks import require
+from jaxproc._core.labels import as_text
 from jaxproc._core.padding import bucket_size
 from jaxproc.hawkes._clock import Clock, split
 from jaxproc.hawkes._events import Events, with_measure
@@ -203,8 +204,8 @@ class EventLog:
             require(padding | (types < n_types), types, "type", f"is not among the {n_types} known types", self.rows)
         else:
             known = list(range(n_types)) if names is None else names.tolist()
-            places = {name: place for place, name in enumerate(known)}
-            types = np.array([places.get(name, -1) for name in own.tolist()], np.int32)[types]
+            places = {as_text(name): place for place, name in enumerate(known)}
+            types = np.array([places.get(as_text(name), -1) for name in own.tolist()], np.int32)[types]
             problem = f"is not among the known types {known[:20]}"
             require(padding | (types >= 0), own[self.types], "type", problem, self.rows)
         labels = replace(self.labels, type_names=names)

@@ -1,4 +1,4 @@
-"""The GraphGRU, a step at a time with a dense W[target, source]."""
+"""The GraphGRU, a step at a time with a dense W[target, source], and the forecasting network on it."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -39,6 +39,45 @@ def scan(
             now = np.asarray(W[t] if np.ndim(W) == 3 else W, float)
         states.append(cell(params, states[-1], x[:, t], now))
     return np.stack(states[1:], 1)
+
+
+def forecast_parts(weights: Any, past: Any, seasons: Any, covariates: Any, W: Any) -> tuple[np.ndarray, np.ndarray]:
+    """A one-layer forecasting network's base and correction, each (batch, horizon, nodes, variables, outputs).
+
+    `past` is (batch, window, nodes, variables). `seasons` (…, variables, k) and `covariates` (…, k) go on from it
+    over the horizon.
+    """
+
+    def linear(name: str, x: np.ndarray) -> np.ndarray:
+        return x @ weights[name]["kernel"] + weights[name]["bias"]
+
+    past, window = np.asarray(past, float), np.shape(past)[1]
+    known = np.concatenate([np.reshape(seasons, (*np.shape(seasons)[:3], -1)), covariates], -1, dtype=float)
+    x = np.concatenate([np.arcsinh(np.nan_to_num(past)), ~np.isnan(past), known[:, :window]], -1)
+    state = scan(CellParams(**weights["gru"]["layers"][0]), x, W)[:, -1]
+    summary = linear("summary", np.concatenate([state, np.stack([weights["embedding"]] * len(state))], -1))
+    summary = summary + linear("refinement", np.maximum(summary, 0))
+    by_lead = summary[:, None] * weights["lead_scale"] + weights["lead_shift"] + known[:, window:] @ weights["known"]
+    base = weights["level"] + 4 * np.einsum("bhnvk,vko->bhnvo", seasons[:, window:], weights["blend"], dtype=float)
+    head = linear("head", np.maximum(by_lead, 0))
+    shift, pull, carry = (part.reshape(base.shape) for part in np.split(head, 3, -1))
+    last = past[:, 0]
+    for step in range(1, window):
+        last = np.where(np.isnan(past[:, step]), last, past[:, step])
+    offset = np.sinh(np.ma.masked_invalid(np.arcsinh(past - seasons[:, :window, ..., 0])).mean(1).filled(0))
+    return base, shift + pull * np.nan_to_num(last[:, None, ..., None] - base) + carry * offset[:, None, ..., None]
+
+
+def training_loss(base: np.ndarray, correction: np.ndarray, future: Any, quantiles: Any, squared: bool = True) -> float:
+    """The base's loss, plus the corrected forecast's weighted by 1/lead. A missing target counts as no loss."""
+
+    def by_lead(outputs: np.ndarray) -> np.ndarray:
+        point, tails = np.split(np.nan_to_num(np.asarray(future)[..., None] - outputs), [1], -1)
+        pinball = tails * (np.asarray(quantiles) - (tails < 0))
+        return (point**2 if squared else np.abs(point)).mean((0, 2, 3, 4)) + pinball.mean((0, 2, 3, 4))
+
+    leads = np.arange(1, base.shape[1] + 1)
+    return float(by_lead(base).mean() + np.average(by_lead(base + correction), weights=1 / leads))
 
 
 def learned_weights(logits: Any) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import csv
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 _SEPARATORS = "\t;|,"
@@ -11,13 +11,16 @@ _LINES_BEFORE_HEADER = 50
 
 def find_header(lines: list[str], names: Sequence[str], path: Path) -> tuple[int, str, list[str]]:
     """The header's line number, the separator, and the header: the first full line, or the one with most `names`."""
-    sample = {number: line for number, line in enumerate(lines[: 2 * _LINES_BEFORE_HEADER], 1) if line.strip()}
+    sample = dict(_records(lines[: 2 * _LINES_BEFORE_HEADER]))
     if not sample:
         raise ValueError(f"{path} is empty")
     wanted, readings = set(map(_folded, names)), []
     for separator in _SEPARATORS:
         rows = {number: _cells(line, separator) for number, line in sample.items()}
         width, agreeing = max(Counter(map(len, rows.values())).items(), key=lambda pair: pair[::-1])
+        for (number, cells), *later in zip(*(list(rows.items())[first:] for first in range(3)), strict=False):
+            if len(cells) == width - 1 and [own[0] for _, own in later] == ["1", "2"]:
+                rows[number] = ["", *cells]  # R writes no cell above its row names
         # A written index has no name, so the first cell always counts.
         filled = {number: any(cells) + sum(map(bool, cells[1:width])) for number, cells in rows.items()}
         fullest = max(filled.values())
@@ -39,6 +42,18 @@ def choose_columns(header: list[str], names: Sequence[str], rest: bool, path: Pa
         taken = set(chosen.values())
         chosen |= {name: place for place, name in enumerate(named) if place not in taken}
     return dict(sorted(chosen.items(), key=lambda pair: pair[1]))
+
+
+def _records(lines: list[str]) -> Iterator[tuple[int, str]]:
+    """Lines with text, by their last line's number. A cell in quotes may run on for a line or two."""
+    first = 0
+    while first < len(lines):
+        end = next(
+            (end for end in range(first + 1, first + 4) if "".join(lines[first:end]).count('"') % 2 == 0), first + 1
+        )
+        if text := " ".join(line.strip("\n") for line in lines[first:end]).strip(" "):
+            yield end, text
+        first = end
 
 
 def _cells(line: str, separator: str) -> list[str]:

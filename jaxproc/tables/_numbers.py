@@ -10,6 +10,8 @@ from jaxproc._core.checks import require
 
 MISSING = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "none", "-"])
 
+TRUTHS = {"true": "1", "false": "0"}
+
 _SPACES = " \u202f'’"
 
 
@@ -27,14 +29,14 @@ def is_blank(cells: np.ndarray) -> np.ndarray:
 
 
 def looks_numeric(cells: np.ndarray) -> bool:
-    filled = _filled(cells)
+    filled = _filled(cells).values()
     return any(all(map(spelling.fullmatch, filled)) for spelling in _SPELLINGS.values())
 
 
-def mostly_numeric(cells: np.ndarray) -> bool:
-    """Whether nearly all its different values are numbers, so that the others are more likely slips than names."""
-    filled = _filled(cells)
-    return sum(map(is_number, filled)) >= 0.95 * len(filled)
+def share_of_numbers(cells: np.ndarray) -> float:
+    """Among its different values."""
+    filled = _filled(cells).values()
+    return sum(map(is_number, filled)) / len(filled) if filled else 1
 
 
 def is_number(cell: str) -> bool:
@@ -44,10 +46,13 @@ def is_number(cell: str) -> bool:
 def parse_numbers(cells: np.ndarray, names: Sequence[str], decimal: str | None, separator: str) -> np.ndarray:
     """(rows, columns) cells, which share one decimal mark. Each different cell is read once."""
     distinct, filled = set(cells.flat), _filled(cells)
-    marks = [mark for mark in (decimal or ".,") if all(map(_SPELLINGS[mark].fullmatch, filled))]
+    marks = [mark for mark in (decimal or ".,") if all(map(_SPELLINGS[mark].fullmatch, filled.values()))]
     if not marks:
         spellings = [_SPELLINGS[mark] for mark in decimal or ".,"]
-        fits = [_each(cells, {cell: bool(own.fullmatch(cell)) for cell in distinct}, bool) for own in spellings]
+        fits = [
+            _each(cells, {cell: bool(own.fullmatch(filled.get(cell, ""))) for cell in distinct}, bool)
+            for own in spellings
+        ]
         for name, column, valid in zip(names, cells.T, (max(fits, key=np.sum) | is_blank(cells)).T, strict=True):
             require(valid, column, name, "is not a number, or not written like the others")
     if len(marks) == 2:
@@ -58,7 +63,7 @@ def parse_numbers(cells: np.ndarray, names: Sequence[str], decimal: str | None, 
                 f"in {names[(cells == doubtful).any(0).argmax()]!r}, {doubtful!r} could be a fraction or thousands; "
                 "give the decimal mark with --decimal . or --decimal ,"
             )
-    plain = {cell: cell.translate(_TO_PLAIN[marks[0]]) for cell in filled}
+    plain = {cell: bare.translate(_TO_PLAIN[marks[0]]) for cell, bare in filled.items()}
     if len(filled) == len(distinct):
         try:
             return _each(cells, {cell: int(text) for cell, text in plain.items()}, np.int64)
@@ -67,8 +72,11 @@ def parse_numbers(cells: np.ndarray, names: Sequence[str], decimal: str | None, 
     return _each(cells, {cell: float(plain.get(cell, "nan")) for cell in distinct}, np.float64)
 
 
-def _filled(cells: np.ndarray) -> list[str]:
-    return [cell for cell in dict.fromkeys(cells.flat) if cell.lower() not in MISSING]
+def _filled(cells: np.ndarray) -> dict[str, str]:
+    """The different cells that are not missing, each without a sign of currency or percent that they all have."""
+    filled = [cell for cell in dict.fromkeys(cells.flat) if cell.lower() not in MISSING]
+    unit = next((sign for sign in "$€£¥%" if all(sign in cell for cell in filled)), "")
+    return {cell: TRUTHS.get(cell.lower()) or cell.replace(unit, "", 1).strip() for cell in filled}
 
 
 def _each(cells: np.ndarray, meanings: dict[str, Any], dtype: Any) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 import csv
 import glob
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,10 +14,11 @@ import numpy as np
 from jaxproc._core.checks import RowError, require_memory
 from jaxproc.tables._dates import counted_dates, looks_dated, parse_dates
 from jaxproc.tables._header import choose_columns, find_header
-from jaxproc.tables._numbers import is_blank, is_number, looks_numeric, mostly_numeric, parse_numbers
+from jaxproc.tables._numbers import MISSING, TRUTHS, is_blank, looks_numeric, parse_numbers, share_of_numbers
 from jaxproc.tables._text import read_lines
 
 _BYTES_PER_CELL = 80
+_ZONE = re.compile(r"(\d:\d\d(?:\.\d+)?) ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)$")
 
 
 @dataclass(frozen=True)
@@ -52,22 +54,34 @@ class Table:
     def text(self, name: str) -> np.ndarray:
         return self.columns[name]
 
-    def labels(self, name: str) -> np.ndarray:
-        """The text, with None where it is missing."""
-        return np.where(is_blank(self.columns[name]), np.array(None), self.columns[name])
+    def labels(self, name: str, known: Collection[str] = ()) -> np.ndarray:
+        """The text, with None where it is missing. A word such as "NA" stays if it is `known` to be a name."""
+        cells = self.columns[name]
+        missing = is_blank(cells)
+        missing[missing] = [cell not in known for cell in cells[missing]]
+        return np.where(missing, np.array(None), cells)
 
     def is_numeric(self, name: str) -> bool:
         return looks_numeric(self.columns[name])
 
     def is_mostly_text(self, name: str) -> bool:
-        cells = self.columns[name]
-        sample = cells[:: len(cells) // 50 + 1]
-        return 2 * sum(not is_number(cell) for cell in sample[~is_blank(sample)]) > len(sample)
+        return share_of_numbers(self.columns[name][:: len(self) // 200 + 1]) < 0.5
+
+    def is_boolean(self, name: str) -> bool:
+        return {cell.lower() for cell in set(self.columns[name])} - MISSING <= set(TRUTHS)
 
     def kind(self, name: str) -> str:
-        """What most of the column holds: "dates", "numbers" or "labels"."""
+        """One of "dates", "numbers" and "labels". A few words among many numbers are taken for slips."""
         cells = self.columns[name]
-        return "dates" if looks_dated(cells) else "numbers" if mostly_numeric(cells) else "labels"
+        return "dates" if looks_dated(cells) else "numbers" if share_of_numbers(cells) >= 0.95 else "labels"
+
+    def without_zone(self, name: str) -> "Table | None":
+        """With the column's times as their clocks showed them, or None if they name no zone."""
+        cells = self.columns[name]
+        bare = {cell: _ZONE.sub(r"\1", cell) for cell in set(cells)}
+        if all(cell == own for cell, own in bare.items()):
+            return None
+        return replace(self, columns=self.columns | {name: np.array(list(map(bare.get, cells)), object)})
 
     def numbers(self, name: str) -> np.ndarray:
         """float64 with NaN where missing, or int64 if every cell is a whole number."""
@@ -114,7 +128,10 @@ def read_table(
 
 def _is_filler(cells: np.ndarray) -> bool:
     """Whether a column with no name is empty, or is the row numbers that a data frame wrote."""
-    return all(cell.isdigit() for cell in cells) or not any(cells)
+    if not all(cell.isdecimal() and len(cell) < 10 for cell in cells):
+        return not any(cells)
+    counts = cells.astype(int)
+    return bool(counts.min() < 1000 or (np.diff(counts) <= 0).any())  # years, for one, are kept
 
 
 def _rows(

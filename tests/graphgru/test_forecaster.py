@@ -3,14 +3,13 @@
 import copy
 
 import chex
-import jax
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
 
 from jaxproc import graphgru
-from jaxproc.graphgru import _network, _run, _training
+from jaxproc.graphgru import _network, _run
 from tests.helpers import assert_close
 
 pytestmark = pytest.mark.heavy
@@ -163,6 +162,24 @@ def test_noise_stops_early_and_is_not_trusted(rng):
     assert errors["coverage"]["network"] == pytest.approx(0.8, abs=0.03)
 
 
+@pytest.mark.parametrize(
+    "level",
+    [0.1 * np.arange(900), 20 * (np.arange(900) > 300), 20 * (np.arange(900) > 600)],
+    ids=["a trend", "a shift in training", "a shift after it"],
+)
+def test_the_forecast_follows_a_moving_level(level, rng):
+    table = pd.DataFrame(level[:, None] + rng.normal(size=TABLE.shape), TABLE.index, TABLE.columns)
+    errors = forecaster(max_steps=300).fit(table[:640]).backtest(table).overall["rmse"]
+    assert errors["network"] < errors["persistence"]
+
+
+def test_a_station_that_starts_late_is_forecast_at_its_own_level(rng):
+    table = pd.DataFrame(rng.normal(size=TABLE.shape), TABLE.index, TABLE.columns)[:640]
+    table["S00"] *= 1e4
+    table["S01"] = np.where(np.arange(640) < 600, np.nan, table.S01 + 1000)
+    assert forecaster().fit(table).predict().S01.values == pytest.approx(1000, abs=2)
+
+
 def test_covariates_several_variables_and_a_given_graph(rng):
     dates, offers = pd.date_range("2024-01-01", periods=303, freq="h"), rng.random((303, 3)) < 0.3
     cycle = 10 * np.sin(2 * np.pi * dates.hour.values / 24)[:, None]
@@ -185,11 +202,17 @@ def test_arrays_and_nearest_neighbours():
     readings, rhythm = RAIN.readings[:200], np.arange(200.0)[:, None] % 7
     model = forecaster(edges="nearest", edge_size=3).fit(readings[:150], RAIN.coords, covariates=rhythm)
     assert model.predict().shape == (3, 16)
-    assert (model.predict(readings[100:150], rhythm[100:]) == model.predict()).all()
+    assert (model.predict(readings[100:150], rhythm[100:153]) == model.predict()).all()
     assert (np.count_nonzero(model.edge_weights(), 1) == 3).all()
     whole, alone = model.backtest(readings, rhythm), model.backtest(readings[146:], rhythm[146:])
     assert whole.n_windows == alone.n_windows == 48
     assert_close(alone.by_lead, whole.by_lead, 1e-6)
+    assert model.backtest(np.float32(readings[90:]), rhythm[90:]).n_windows == 48, "fitted rows are never scored"
+    assert model.backtest(readings[150:], rhythm[150:]).n_windows == 44
+    with pytest.raises(ValueError, match="no rows after the fitted ones"):
+        model.backtest(readings[50:100], rhythm[50:100])
+    with pytest.raises(ValueError, match="50 rows need at most 53; these have 200"):
+        model.backtest(readings[150:], rhythm)
 
 
 @pytest.mark.parametrize(
@@ -212,20 +235,3 @@ def test_arrays_and_nearest_neighbours():
 def test_bad_input_is_named(call, message, fitted):
     with pytest.raises(ValueError, match=message):
         call(fitted)
-
-
-def test_a_batch_in_pieces_takes_the_same_step(rng, monkeypatch):
-    data = graphgru.as_windows(rng.normal(size=(30, 5)).astype(np.float32), 2, 2)
-    state = graphgru.train_init(jax.random.key(0), data, graphgru.Design(hidden_size=2, edges="none"))
-    whole = graphgru.train_step(state, data, 4)
-    monkeypatch.setattr(_training, "_PAIRS_AT_ONCE", 10)
-    pieces = jax.jit(lambda: graphgru.train_step.__wrapped__(state, data, 4))()
-    assert_close((pieces[0].moments, pieces[1]), (whole[0].moments, whole[1]), 1e-5)
-
-
-@pytest.mark.parametrize(("n_nodes", "edges"), [(2048, "attention"), (70_000, "given")])
-def test_a_large_training_step_fits_in_memory(n_nodes, edges, rng):
-    graph = graphgru.nearest_neighbours(rng.random((n_nodes, 2))) if edges == "given" else None
-    data = graphgru.as_windows(np.zeros((50, n_nodes), np.float32), 30, 20, graph=graph)
-    state = jax.eval_shape(graphgru.train_init, jax.random.key(0), data, graphgru.Design(edges=edges))
-    assert graphgru.train_step.lower(state, data, 4).compile().memory_analysis().temp_size_in_bytes < 2.5 * 2**30

@@ -75,10 +75,14 @@ def test_times_may_be_numbers_text_or_only_rows():
         series = read_series(frame, **names)
         return len(series.values), series.continued(np.zeros((1, 1, 1))).reset_index().iloc[0].tolist()
 
-    assert next_row(pd.DataFrame({"year": [1990, 1995, 2005], "a": 1.0}), time="year") == (4, [0, 2010, 0])
+    assert next_row(pd.DataFrame({"year": [1990, 1995, 2005], "a": 1.0})) == (4, [0, 2010, 0])
     assert next_row(pd.DataFrame({"time": [0.1, 0.2, 0.3], "a": 1.0})) == (3, [0, pytest.approx(0.4), 0])
     assert next_row(pd.DataFrame({"a": 1.0}, ["2024-02-27", "2024-02-28"])) == (2, [pd.Timestamp("2024-02-29"), 0])
     assert next_row(pd.DataFrame({"a": 1.0}, [5, 6, 8])) == (4, [9, 0])
+    assert next_row(pd.DataFrame({"a": 1.0}, [5, 10, 20])) == (4, [25, 0])
+    assert next_row(pd.DataFrame({"date": [202411, 202412], "a": 1.0})) == (2, [0, pd.Timestamp("2025-01-01"), 0])
+    with pytest.warns(UserWarning, match="most of the series' 100 steps"):
+        next_row(pd.DataFrame({"t": [1, 2, 3, 100], "a": 1.0}))
 
 
 @pytest.mark.parametrize(
@@ -118,6 +122,7 @@ def test_coordinates_and_graphs_are_matched_by_name():
     for read, data, message in [
         (read_coords, places[1:], "no coordinates for the station 'c'"),
         (read_coords, np.ones((3, 2)), "a long table's stations have no order"),
+        (read_graph, named.rename(columns={"weight": "w"}), "name the third one weight"),
         (read_graph, named.replace("c", "q"), "station 'q' in row 1 is not in the series"),
     ]:
         with pytest.raises(ValueError, match=message):
@@ -178,6 +183,16 @@ def test_the_linear_baseline_finds_a_linear_rule(lag, shift, rng):
     task, origins = baselines.Task(values, 600, 700, 5, 2), np.arange(700, 899)
     forecast = baselines.linear(task, baselines.climatology(task, None, None))(origins)
     assert np.std(forecast[:, 0] - values[origins]) == pytest.approx(1, abs=0.06)
+
+
+def test_the_climatology_is_weekly_only_where_that_clearly_helps(rng):
+    clock, noise = (
+        np.datetime64("2020-01-01", "us") + np.arange(900) * np.timedelta64(1, "D"),
+        rng.normal(size=(900, 9)),
+    )
+    for rhythm, period in (0, "year"), (3 * (np.arange(900)[:, None] % 7 == 2), "week"):
+        task = baselines.Task(noise + rhythm + np.sin(np.arange(900)[:, None] / 58), 800, 900, 3, 3)
+        assert baselines.best_cycle(task, choose_cycles(DAY, 800), clock).period == period
 
 
 def test_simulated_rain_drifts_with_the_wind():

@@ -1,0 +1,85 @@
+"""A saved model comes back whole, from this release or an earlier one, or fails with the cause."""
+
+import json
+
+import numpy as np
+import optax
+import pytest
+
+import jaxproc
+from jaxproc import fm, hawkes
+from jaxproc._core.model_files import FORMAT
+from tests.helpers import assert_close
+from tests.models import FOLDER, FRAME, KINDS, MATRIX, PAIRS, SERIES, Y, answers
+
+STORED = FOLDER / str(FORMAT)
+MORE_DATA = {"regressor": (FRAME, Y), "ranker": (MATRIX, PAIRS), "forecaster": (SERIES,)}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_model_answers_the_same_from_every_format_and_from_a_fresh_file(kind, tmp_path):
+    for version in range(1, FORMAT + 1):
+        stored = jaxproc.load(FOLDER / str(version) / f"{kind}.npz")
+        with np.load(FOLDER / str(version) / f"{kind}-answers.npz") as expected:
+            assert_close(answers(kind, stored), list(expected.values()), 1e-3)
+
+    model = KINDS[kind][0]()
+    model.save(tmp_path / "model")
+    loaded = type(model).load(tmp_path / "model")
+    assert (loaded.get_params(), set(vars(loaded))) == (model.get_params(), set(vars(model)))
+    assert set(vars(stored)) == set(vars(model)), "the attributes have changed, so the format has"
+    assert_close(answers(kind, loaded), answers(kind, model), 0)
+    if kind in MORE_DATA:
+        resumed = [own.set_params(warm_start=True).fit(*MORE_DATA[kind]) for own in (loaded, model)]
+        assert_close(*[answers(kind, own) for own in resumed], 0)
+
+
+def test_encoders_and_odd_settings_are_saved(tmp_path):
+    for encoder in hawkes.MarkEncoder(["at", "band"], "note"), fm.FrameEncoder(categorical={"at"}):
+        encoder.fit(FRAME).save(tmp_path / "encoder.npz")
+        assert not (jaxproc.load(tmp_path / "encoder.npz").transform(FRAME) != encoder.transform(FRAME)).nnz
+
+    model = KINDS["ranker"][0]().set_params(optimizer=optax.sgd(0.1), random_state=np.random.default_rng(0))
+    model.fit(MATRIX, PAIRS).save(tmp_path / "own.npz")
+    loaded = jaxproc.load(tmp_path / "own.npz")
+    assert (loaded.predict(MATRIX) == model.predict(MATRIX)).all()
+    with pytest.raises(ValueError, match="optimizer has changed"):
+        loaded.set_params(warm_start=True).fit(MATRIX, PAIRS)
+
+
+def with_header(change, path):
+    with np.load(STORED / "ranker.npz") as archive:
+        parts = dict(archive)
+    header = json.dumps(json.loads(parts["header"].tobytes()) | change)
+    np.savez(path, **parts | {"header": np.frombuffer(header.encode(), np.uint8)})
+    return path
+
+
+def test_a_damaged_foreign_or_newer_file_is_refused(tmp_path):
+    whole, path = (STORED / "ranker.npz").read_bytes(), tmp_path / "model.npz"
+    flipped = whole[:200] + bytes([whole[200] ^ 1]) + whole[201:]
+    for content in b"", b"a,b\n1,2\n", whole[:-40], flipped, (STORED / "ranker-answers.npz").read_bytes():
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match="is damaged, or is not a jaxproc model"):
+            jaxproc.load(path)
+    for change in {"family": "cli"}, {"model": {"Popen": {"args": "true"}}}:
+        with pytest.raises(ValueError, match="is damaged"):
+            jaxproc.load(with_header(change, path))
+    with pytest.raises(ValueError, match=r"has format 99, from jaxproc 9\.0.*upgrade"):
+        jaxproc.load(with_header({"format": 99, "jaxproc": "9.0"}, path))
+    with pytest.raises(ValueError, match="class FMRanker, not HawkesProcess"):
+        hawkes.HawkesProcess.load(STORED / "ranker.npz")
+
+
+def test_a_save_that_fails_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):
+    def half_written(file, *_, **__):
+        file.write(b"half")
+        raise KeyboardInterrupt
+
+    (tmp_path / "model.npz").write_text("old")
+    monkeypatch.setattr(np, "savez_compressed", half_written)
+    with pytest.raises(KeyboardInterrupt):
+        jaxproc.load(STORED / "ranker.npz").save(tmp_path / "model.npz")
+    with pytest.raises(ValueError, match="not fitted"):
+        fm.FMRanker().save(tmp_path / "model.npz")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
