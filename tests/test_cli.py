@@ -72,7 +72,8 @@ def test_the_demo_finds_what_it_planted(capsys):
     assert main(["demo"]) == 0
     out = capsys.readouterr().out
     assert float(re.search(r"true 1.5 +fitted (\S+)", out)[1]) == pytest.approx(1.5, rel=0.05)
-    assert [float(error) < 0.35 for error in re.findall(r"held-out RMSE ([\d.]+)", out)] == [True, True]
+    assert float(re.search(r"held-out RMSE ([\d.]+)", out)[1]) < 0.35
+    assert float(re.search(r"network ([\d.]+)", out)[1]) < 0.85 * float(re.search(r"climatology ([\d.]+)", out)[1])
 
 
 @pytest.fixture
@@ -165,8 +166,8 @@ def test_a_series_goes_to_a_forecast(jaxproc_in):
     backtest = json.loads(jaxproc_in(f"{fit} --stations places.csv --out o --json"))["backtest"]
     assert (backtest["period"], backtest["held_out"]) == (["2024-05-12", "2024-05-29"], True)
     model, written = jaxproc.load("o/model.npz"), pd.read_csv("o/forecast.csv")
-    assert model.coords_.tolist() == COORDS
-    assert written.iloc[-1, :3].tolist() == ["2024-05-31", 2, "7"]
+    assert model.coords_.tolist() == [COORDS[1], COORDS[2], COORDS[0]]
+    assert written.iloc[-1, :3].tolist() == ["2024-05-31", 2, "Köln"]
     assert_close(written.forecast.values, model.predict(wide).values.ravel(), 1e-9)
     assert pictures("o") == {"edges", "error_by_lead", "forecast", "learning_curve"}
     assert pd.read_csv(io.StringIO(jaxproc_in("graphgru predict o/model.npz long.csv"))).equals(written)

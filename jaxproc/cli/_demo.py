@@ -2,14 +2,9 @@
 
 import argparse
 import time
-from collections.abc import Callable
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
-from flax import nnx
 
 from jaxproc import fm, graphgru, hawkes
 
@@ -38,52 +33,20 @@ def _factorization_machine(rng: np.random.Generator) -> None:
     tastes, traits = rng.normal(size=(users, 4)), rng.normal(size=(items, 4))
     ratings = (tastes[ids[:, 0]] * traits[ids[:, 1]]).sum(1) / 2 + rng.normal(0, noise, n_rows)
     train, test = np.split(np.arange(n_rows), [20_000])
-
-    def error(layer: fm.FM, rows: np.ndarray) -> jax.Array:
-        return jnp.mean((layer(ids[rows]) - ratings[rows]) ** 2)
-
-    layer = _trained(fm.FM([users, items], rank=4, rngs=nnx.Rngs(0)), lambda layer: error(layer, train), 400)
+    table = {"user": ids[:, 0], "item": ids[:, 1]}
+    model = fm.FMRegressor(categorical=list(table), random_state=0, progress=False)
+    model.fit({name: values[train] for name, values in table.items()}, ratings[train])
+    error = np.mean((model.predict(table) - ratings)[test] ** 2) ** 0.5
     print(f"Factorization machine: {n_rows:,} ratings by {users} users of {items} items, with noise {noise}")
-    print(f"  held-out RMSE {error(layer, test) ** 0.5:.3f}; always guessing the mean gives {ratings[test].std():.3f}")
-
-
-class _NextStep(nnx.Module):
-    def __init__(self, n_nodes: int, edges: Any) -> None:
-        rngs = nnx.Rngs(0)
-        self.gru = graphgru.GraphGRU((n_nodes, 1), hidden_size=8, edges=edges, rngs=rngs)
-        self.head = nnx.Linear(8, 1, rngs=rngs)
-
-    def error(self, series: np.ndarray) -> jax.Array:
-        return jnp.mean((self.head(self.gru(series[:, :-1])[0]) - series[:, 1:]) ** 2)
+    print(f"  held-out RMSE {error:.3f}; always guessing the mean gives {ratings[test].std():.3f}")
 
 
 def _graph_gru(rng: np.random.Generator) -> None:
-    n_nodes, noise = 12, 0.3
-    series = rng.normal(size=(64, 9, n_nodes, 1))
-    for step in range(1, series.shape[1]):
-        series[:, step] = 0.95 * np.roll(series[:, step - 1], 1, axis=1) + noise * series[:, step]
-    train, test = series[:48], series[48:]
-    linked, alone = (
-        _trained(_NextStep(n_nodes, edges), lambda model: model.error(train), 300) for edges in ("learned", "none")
-    )
-    found = linked.gru.edges().weights.argmax(1) == np.roll(np.arange(n_nodes), 1)
-    print(f"GraphGRU: weather drifts round a ring of {n_nodes} stations, with noise {noise}")
-    print(
-        f"  held-out RMSE {linked.error(test) ** 0.5:.3f} with learned edges, {alone.error(test) ** 0.5:.3f} with none"
-    )
-    print(f"  stations that listen most to the one upwind: {found.sum()} of {n_nodes}")
-
-
-def _trained(model: Any, loss: Callable[[Any], jax.Array], steps: int) -> Any:
-    """The model after Adam's steps, all inside one compiled loop."""
-    structure, params = nnx.split(model)
-    optimiser = optax.adam(0.03)
-
-    def step(carry: Any, _: None) -> tuple[Any, None]:
-        params, state = carry
-        gradient = jax.grad(lambda params: loss(nnx.merge(structure, params)))(params)
-        updates, state = optimiser.update(gradient, state)
-        return (optax.apply_updates(params, updates), state), None
-
-    (params, _), _ = jax.lax.scan(step, (params, optimiser.init(params)), length=steps)
-    return nnx.merge(structure, params)
+    rain = graphgru.simulate_rain(36, 1500, seed=int(rng.integers(1000)))
+    model = graphgru.Forecaster(window=4, horizon=3, hidden_size=16, max_steps=400, random_state=0, progress=False)
+    errors = model.fit(rain.readings[:1200], rain.coords).backtest(rain.readings).by_lead["rmse"]
+    source, target, _ = model.strongest_edges(top=1)
+    upwind = rain.coords[source.astype(int), 1] < rain.coords[target.astype(int), 1]
+    print(f"GraphGRU: showers drift east over {len(upwind)} rain gauges")
+    print("  held-out RMSE of tomorrow's rain:", ", ".join(f"{name} {own[0]:.2f}" for name, own in errors.items()))
+    print(f"  gauges that listen most to one upwind: {upwind.sum()} of {len(upwind)}")

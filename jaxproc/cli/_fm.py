@@ -3,6 +3,7 @@
 import argparse
 import warnings
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -107,7 +108,7 @@ def _read_training(options: argparse.Namespace) -> tuple[Any, Table, str]:
     left_out = {options.target, *options.ignore, *options.keep} - {*options.columns, *options.categorical}
     kinds = {
         name: "labels" if name in options.categorical else table.kind(name)
-        for name in table.columns
+        for name in sorted(table.columns, key=str.casefold)  # so that their order cannot change the draws
         if name not in left_out
     }
     if not kinds:
@@ -125,7 +126,7 @@ def _refuse_columns(names: list[str]) -> None:
 
 
 def _column(table: Table, name: str, kind: str) -> np.ndarray:
-    return {"numbers": table.numbers, "dates": table.times, "labels": table.labels}[kind](name)
+    return {"numbers": table.numbers, "dates": partial(table.times, unix=True), "labels": table.labels}[kind](name)
 
 
 def _column_as_fitted(table: Table, column: Any, kind: str, encoder: FrameEncoder) -> np.ndarray:

@@ -2,13 +2,12 @@
 
 import argparse
 import re
+import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from jaxproc._core.checks import require
-from jaxproc._core.labels import is_missing
 from jaxproc.graphgru._series import COUNT_NAMES, TIME_NAMES, Series, read_series
 from jaxproc.graphgru._stations import LATITUDE, LONGITUDE, read_coords, read_graph
 from jaxproc.tables import Table, read_table
@@ -46,8 +45,15 @@ def series_file(
         )
     worded = [name for name in table.columns if table.is_mostly_text(name)]
     table, time = _with_whole_times(table, time or _find_time(table, worded), worded)
-    station = station or next((name for name in worded if name in table.columns and name != time), None)
-    readings = [name for name in table.columns if name not in (time, station)]
+    worded = [name for name in worded if name in table.columns and name not in (time, station)]
+    if station is None and worded and time is not None and len(set(table.text(time))) < 0.9 * len(table):
+        station = max(worded, key=lambda name: len(set(zip(table.text(time), table.text(name), strict=True))))
+    notes = [name for name in worded if name != station]
+    if notes and time is None:
+        raise ValueError(f"{path} has no column of times that can be read; name it with --time, or use --ignore")
+    for name in notes:
+        warnings.warn(f"the column {name!r} of {path} holds text, and is left out", stacklevel=1)
+    readings = sorted(set(table.columns) - {time, station, *notes}, key=lambda name: (name.casefold(), name))
     if not readings:
         raise ValueError(f"{path} has no column of readings")
 
@@ -55,9 +61,6 @@ def series_file(
         frame = {} if time is None else {time: _times(table, time, like)}
         if station is not None:
             frame[station] = np.where(table.text(station) == "", np.array(None), table.text(station))
-            if time is None or len(set(frame[time])) == len(table) > 1 < len(set(frame[station])):
-                problem = "is not a number; leave the column out with --ignore, or name the times with --time"
-                require(is_missing(frame[station]), frame[station], station, problem)
         frame |= dict(zip(readings, table.matrix(readings).T, strict=True))
         if like is not None and time is not None and not like.dated:
             del frame[time]

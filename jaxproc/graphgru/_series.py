@@ -129,9 +129,10 @@ def read_series(data: Any, time: Any = None, station: Any = None, like: Series |
     else:
         require(~is_missing(keys[layout.station]), keys[layout.station], "the station", "is missing")
         nodes, labels = encode(keys[layout.station])
-        if station is None and len(labels) > 1 and len(np.unique(rows)) == len(rows):
+        if station is None and like is None and len(np.unique(rows)) == len(rows):
             raise ValueError(
-                f"the column {layout.station!r} holds text, but no time repeats as in a long table; drop it"
+                f"the column {layout.station!r} holds text, but no time repeats as in a long table; "
+                "drop it, or name it with station="
             )
         places, stations, variables = (rows - first) * len(labels) + nodes, labels.tolist(), names
     shape = len(stations), values.shape[-1]

@@ -84,6 +84,7 @@ def read_graph(graph: Any, series: Series) -> csr_array:
         return _normalised(csr_array((weight.ravel(), (targets, source.ravel())), (n_nodes, n_nodes), float))
     if isinstance(graph, tuple) and len(graph) in (2, 3):
         source, target, weight = map(np.ravel, np.broadcast_arrays(*(*graph, 1.0)[:3]))
+        require(np.isfinite(weight.astype(float)), weight, "the weight", "is missing or not finite")
         source, target = _nodes(np.stack([source, target], 1), series).T
         weights = csr_array((weight.astype(float), (target, source)), (n_nodes, n_nodes))
     else:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.patches import FancyArrowPatch
+from matplotlib.patches import Polygon
 from matplotlib.ticker import MaxNLocator
 
 from jaxproc._core.checks import require_count
@@ -101,9 +101,17 @@ def linked_events(
     for line, first in enumerate(firsts):
         ax.plot(since[groups == first], np.full(np.sum(groups == first), line), "o", color="C0", markersize=4)
         for link in np.flatnonzero(linked & (groups == first)):
-            ends = (since[parent[link]], line), (since[child[link]], line)
-            style: dict[str, Any] = {"arrowstyle": "-", "color": "C3", "alpha": 0.15 + 0.85 * min(probability[link], 1)}
-            ax.add_patch(FancyArrowPatch(*ends, connectionstyle="arc3,rad=-0.15", shrinkA=0, shrinkB=0, **style))
+            width, turn = since[child[link]] - since[parent[link]], np.linspace(0, np.pi, 30)
+            arc = since[parent[link]] + width * (1 - np.cos(turn)) / 2, line - 0.5 * np.sin(turn)
+            ax.add_patch(
+                Polygon(
+                    np.transpose(arc),
+                    closed=False,
+                    fill=False,
+                    color="C3",
+                    alpha=0.15 + 0.85 * min(probability[link], 1),
+                )
+            )
     starts = (
         np.datetime_as_string(times[firsts], "m") if times.dtype.kind == "M" else [f"{t:.10g}" for t in times[firsts]]
     )

@@ -63,13 +63,17 @@ def looks_dated(cells: np.ndarray) -> bool:
     return any(np.isnat(_read(sample, order)).mean() < 0.5 for order in ("dmy", "mdy", "ymd"))
 
 
+def is_named_for_dates(name: str) -> bool:
+    return bool(re.search(r"(?<![a-z])(?i:date|datum|when)|Date", name))
+
+
 def counted_dates(numbers: np.ndarray, name: str) -> np.ndarray:
     """Unix times for 1973 to 2255, in seconds or down to nanoseconds, as dates. Other numbers stay.
 
     So are a spreadsheet's day counts for 1954 to 2119, in a column whose name says that it holds dates.
     """
     known = numbers[~np.isnan(numbers)]
-    if "date" in name.lower() and len(known) and 20_000 <= known.min() <= known.max() < 80_000:
+    if is_named_for_dates(name) and len(known) and 20_000 <= known.min() <= known.max() < 80_000:
         return np.datetime64("1899-12-30", "us") + np.round(numbers * 86_400.0).astype("m8[s]")
     for per_second in (1, 10**3, 10**6, 10**9):
         if len(known) and 1e8 <= known.max() / per_second < 9e9 and known.min() / per_second > -9e9:

@@ -1,6 +1,7 @@
 """Finding a table's header, and its columns by name."""
 
 import csv
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -75,4 +76,4 @@ def _place(name: str, header: list[str], path: Path) -> int:
 
 
 def _folded(name: str) -> str:
-    return " ".join(name.split()).casefold()
+    return " ".join(unicodedata.normalize("NFC", name).split()).casefold()

@@ -12,9 +12,9 @@ import duckdb
 import numpy as np
 
 from jaxproc._core.checks import RowError, require_memory
-from jaxproc.tables._dates import counted_dates, looks_dated, parse_dates
+from jaxproc.tables._dates import counted_dates, is_named_for_dates, looks_dated, parse_dates
 from jaxproc.tables._header import choose_columns, find_header
-from jaxproc.tables._numbers import MISSING, TRUTHS, is_blank, looks_numeric, parse_numbers, share_of_numbers
+from jaxproc.tables._numbers import MISSING, TRUTHS, is_blank, is_number, looks_numeric, parse_numbers, share_of_numbers
 from jaxproc.tables._text import read_lines
 
 _BYTES_PER_CELL = 80
@@ -65,7 +65,9 @@ class Table:
         return looks_numeric(self.columns[name])
 
     def is_mostly_text(self, name: str) -> bool:
-        return share_of_numbers(self.columns[name][:: len(self) // 200 + 1]) < 0.5
+        """Whether a sample of the column has words, and hardly a number."""
+        sample = self.columns[name][:: len(self) // 200 + 1]
+        return share_of_numbers(sample) < 0.5 and sum(map(is_number, sample)) <= 0.5 * len(sample[~is_blank(sample)])
 
     def is_boolean(self, name: str) -> bool:
         return {cell.lower() for cell in set(self.columns[name])} - MISSING <= set(TRUTHS)
@@ -73,7 +75,8 @@ class Table:
     def kind(self, name: str) -> str:
         """One of "dates", "numbers" and "labels". A few words among many numbers are taken for slips."""
         cells = self.columns[name]
-        return "dates" if looks_dated(cells) else "numbers" if share_of_numbers(cells) >= 0.95 else "labels"
+        counted = is_named_for_dates(name) and looks_numeric(cells) and self.times(name, unix=True).dtype.kind == "M"
+        return "dates" if counted or looks_dated(cells) else "numbers" if share_of_numbers(cells) >= 0.95 else "labels"
 
     def without_zone(self, name: str) -> "Table | None":
         """With the column's times as their clocks showed them, or None if they name no zone."""

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import unicodedata
 import zlib
 from pathlib import Path
 
@@ -21,4 +22,5 @@ def read_lines(path: Path) -> list[str]:
     decoded = min(readings, key=lambda reading: reading.encoding != "utf_8", default=None)
     if decoded is None:
         raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252; save it as CSV in UTF-8")
-    return io.StringIO(str(decoded).strip("\ufeff\x1a").replace("\u00a0", " "), newline=None).readlines()
+    text = unicodedata.normalize("NFC", str(decoded))  # macOS writes an accent as a character of its own
+    return io.StringIO(text.strip("\ufeff\x1a").replace("\u00a0", " "), newline=None).readlines()
