@@ -1,11 +1,13 @@
-"""GraphGRU workloads: batch 4, 207 nodes, 2 features and hidden size 32."""
+"""GraphGRU workloads. Unless a case says otherwise: batch 4, 207 nodes, 2 features and hidden size 32."""
 
 from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
+import optax
 
+from benchmarks import graphgru_peers as peers
 from benchmarks.measure import Case, Job, require_close
 from jaxproc import graphgru
 from jaxproc.reference import graphgru as reference
@@ -38,7 +40,42 @@ def _scan(kind: str, steps: int) -> Job:
     return Job(lambda *arguments: graphgru.scan(*arguments)[0], (params, x, graph), rivals, agree)
 
 
+def _training_step(batch: int, steps: int, hidden_size: int, nodes: int) -> Job:
+    """The cell with 8 neighbours and a linear head on its last state. The peer's cell differs, and so does its loss."""
+    rng, optimiser = np.random.default_rng(0), optax.adam(1e-3)
+    x, y = (
+        rng.normal(size=shape).astype(np.float32) for shape in [(batch, steps, nodes, _FEATURES), (batch, nodes, 12)]
+    )
+    graph = graphgru.nearest_neighbours(rng.random((nodes, 2)), 8)
+    cell: Any = jax.device_get(graphgru.init_cell(jax.random.key(0), _FEATURES, hidden_size))
+    weights = cell, rng.normal(0, 0.1, (hidden_size, 12)).astype(np.float32)
+
+    def step(weights: Any, moments: Any, x: Any, y: Any, graph: Any) -> Any:
+        loss, gradient = jax.value_and_grad(
+            lambda own: ((graphgru.scan(own[0], x, graph)[1] @ own[1] - y) ** 2).mean()
+        )(weights)
+        updates, moments = optimiser.update(gradient, moments)
+        return optax.apply_updates(weights, updates), moments, loss
+
+    def check(answer: Any) -> None:
+        W = reference.edge_list_weights(graph.source, np.arange(nodes)[:, None], graph.weight, nodes)
+        before, after = (
+            np.mean((reference.scan(own, x, W)[:, -1] @ np.asarray(head) - y) ** 2)
+            for own, head in (weights, answer[0])
+        )
+        require_close(answer[2], before, 1e-3)
+        assert after < before
+
+    rivals = peers.training_step(x, y, graph, hidden_size)
+    arguments = weights, optimiser.init(weights), x, y, graph
+    return Job(step, arguments, rivals, lambda answer, loss: require_close(answer[2], loss, 0.1), check)
+
+
 CASES = [
-    Case(f"graphgru.scan, {kind}", "steps", (5, 50, 500), (5, 50), partial(_scan, kind))
-    for kind in ("dense", "8 neighbours", "low rank", "attention")
+    *(
+        Case(f"graphgru.scan, {kind}", "steps", (5, 50, 500), (5, 50), partial(_scan, kind))
+        for kind in ("dense", "8 neighbours", "low rank", "attention")
+    ),
+    Case("cell training step, batch 32, 12 steps, hidden 64", "nodes", (207,), (), partial(_training_step, 32, 12, 64)),
+    Case("cell training step, batch 4, 30 steps, hidden 32", "nodes", (2000,), (), partial(_training_step, 4, 30, 32)),
 ]

@@ -202,7 +202,8 @@ def test_a_series_times_as_people_write_them(header, row, step, tmp_path):
     times = pd.date_range("2024-03-20", periods=20, freq=step, tz=zone)
     (tmp_path / "s.csv").write_text(f"{header},A,B\n" + "".join(f"{time:{row}},1,2.5\n" for time in times))
     options = parser().parse_args(["graphgru", "predict", "model", "series"])
-    series = series_file(tmp_path / "s.csv", options)[2]
+    frame, keys, series = series_file(tmp_path / "s.csv", options)
+    assert series.timeline.rows(frame[keys["time"]]).tolist() == list(range(20))
     assert series.stations == ["A", "B"]
     assert (series.timeline.clock(np.arange(series.first, series.end)) == times.tz_localize(None)).all()
 

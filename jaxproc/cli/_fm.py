@@ -3,7 +3,6 @@
 import argparse
 import warnings
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -126,7 +125,9 @@ def _refuse_columns(names: list[str]) -> None:
 
 
 def _column(table: Table, name: str, kind: str) -> np.ndarray:
-    return {"numbers": table.numbers, "dates": partial(table.times, unix=True), "labels": table.labels}[kind](name)
+    if kind == "dates":
+        return table.times(name, unix=True)
+    return table.numbers(name) if kind == "numbers" else table.labels(name)
 
 
 def _column_as_fitted(table: Table, column: Any, kind: str, encoder: FrameEncoder) -> np.ndarray:

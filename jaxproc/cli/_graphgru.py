@@ -32,7 +32,7 @@ def fit(options: argparse.Namespace) -> None:
 
     n_steps, n_stations = series.values.shape[:2]
     n_held_out = options.holdout and max(round(options.holdout * n_steps), options.horizon)
-    early = _before(frame, keys["time"], series, n_steps - int(n_held_out))
+    early = _before(frame, keys["time"], series, max(n_steps - int(n_held_out), 2))
     roles = [f"{role}s from {name!r}" for role, name in keys.items() if name is not None]
     say(f"Reading {' and '.join(roles) or 'each row as a step'}")
     say(f"Fitting {n_steps - n_held_out:,.0f} of {n_steps:,} steps at {n_stations:,} stations")
@@ -89,9 +89,7 @@ def _fit(model: Forecaster, folder: Folder | None, series: Frame, **arguments: A
 
 
 def _before(frame: Frame, time: str | None, series: Any, n_steps: int) -> Frame:
-    rows = (
-        slice(max(n_steps, 2)) if time is None else series.timeline.rows(frame[time]) < series.first + max(n_steps, 2)
-    )
+    rows = slice(n_steps) if time is None else series.timeline.rows(frame[time]) < series.first + n_steps
     return {name: values[rows] for name, values in frame.items()}
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxproc.graphgru._series import COUNT_NAMES, TIME_NAMES, Series, read_series
+from jaxproc.graphgru._series import COUNT_NAMES, TIME_NAMES, Series, read_series, read_times
 from jaxproc.graphgru._stations import LATITUDE, LONGITUDE, read_coords, read_graph
 from jaxproc.tables import Table, read_table
 
@@ -58,7 +58,7 @@ def series_file(
         raise ValueError(f"{path} has no column of readings")
 
     with table.naming_lines(path):
-        frame = {} if time is None else {time: _times(table, time, like)}
+        frame = {} if time is None else {time: read_times(_times(table, time, like), time)}
         if station is not None:
             frame[station] = np.where(table.text(station) == "", np.array(None), table.text(station))
         frame |= dict(zip(readings, table.matrix(readings).T, strict=True))

@@ -1,7 +1,7 @@
 """`Forecaster`: from a table of readings to a checked forecast."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Self
@@ -215,9 +215,8 @@ class Forecaster(Saveable, BaseEstimator):
         ((series, _), outputs), (window, horizon) = self._outputs(history, covariates), self._plan[:2]
         past, future = np.split(series.timeline.clock(series.end + np.arange(-window, horizon)), [window])
         point, *quantiles = np.moveaxis(outputs, -1, 0)
-        return Outlook(
-            past, series.values[-window:], future, point, dict(zip(self._plan.design.quantiles, quantiles, strict=True))
-        )
+        levels = self._plan.design.quantiles
+        return Outlook(past, series.values[-window:], future, point, dict(zip(levels, quantiles, strict=True)))
 
     def backtest(self, series: Any = None, covariates: Any = None) -> Backtest:
         """Score every forecast whose targets come after the fitted rows, beside three baselines.
@@ -225,41 +224,27 @@ class Forecaster(Saveable, BaseEstimator):
         `series` is the later rows, with or without the fitted ones. If it has no dates and does not overlap the
         fitted rows, its first `window` rows serve only as history. With no later rows, the validation rows are scored.
         """
-        fitted, (window, horizon) = self._fitted(), self._plan[:2]
-        record, origins = fitted.with_later(series, covariates, window, horizon)
-        held_out, own = origins is not None, record.series
-        origins = (
-            record.origins(self._preparation.n_training, len(fitted.series.values), horizon)
-            if origins is None
-            else origins
-        )
-        data = self._plan.windows(self._preparation.arrays(record, own.first, own.end), origins)
+        fitted, plan, n_training = self._fitted(), self._plan, self._preparation.n_training
+        record, later = fitted.with_later(series, covariates, plan.window, plan.horizon)
+        own, n_fitted = record.series, len(fitted.series.values)
+        origins = record.origins(n_training, n_fitted, plan.horizon) if later is None else later
+        data = plan.windows(self._preparation.arrays(record, own.first, own.end), origins)
+        pieces = in_pieces(origins, piece_size(self._batch_size(data), data))
+        forecasts = ((piece[used], self._forecast(data, piece)[used]) for piece, used in pieces)
 
-        def forecasts() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-            for piece, used in in_pieces(origins, piece_size(self._batch_size(data), data)):
-                yield piece[used], self._forecast(data, piece)[used]
-
-        sizes = self._preparation.n_training, len(fitted.series.values), window, horizon
-        tasks = [Task(np.ascontiguousarray(values), *sizes) for values in np.moveaxis(own.values, 2, 0)]
-        clock, cycles = (
-            own.timeline.clock(np.arange(own.first, own.end)),
-            choose_cycles(own.timeline.microseconds, sizes[0]),
-        )
-        errors = score(tasks, cycles, clock, np.array(self._plan.design.quantiles), forecasts())
-        period = show(clock[origins[0]]), show(clock[origins[-1] + horizon - 1])
-        return Backtest(*errors, len(origins), period, held_out, self.variables_.tolist(), self._plan.design.quantiles)
+        tasks = [Task(values.copy(), n_training, n_fitted, *plan[:2]) for values in np.moveaxis(own.values, 2, 0)]
+        clock, levels = own.timeline.clock(np.arange(own.first, own.end)), plan.design.quantiles
+        errors = score(tasks, choose_cycles(own.timeline.microseconds, n_training), clock, np.array(levels), forecasts)
+        period = show(clock[origins[0]]), show(clock[origins[-1] + plan.horizon - 1])
+        return Backtest(*errors, len(origins), period, later is not None, self.variables_.tolist(), levels)
 
     def edge_weights(self, history: Any = None, covariates: Any = None) -> np.ndarray:
         """W[target, source], in the order of `stations_`. Attention's is the first layer's, at the history's end."""
-        n_nodes = len(self.stations_)
-        require_memory(
-            16 * n_nodes**2, f"A matrix for {n_nodes:,} stations", "For a sparse graph, use strongest_edges."
-        )
-        if self._plan.design.edges in ("given", "none"):
-            return (
-                np.zeros((n_nodes, n_nodes)) if self._plan.links is None else self._plan.links.toarray().astype(float)
-            )
-        data = self._last_window(self._record.for_history(history, covariates, *self._plan[:2]))
+        n_nodes, plan = len(self.stations_), self._plan
+        require_memory(16 * n_nodes**2, f"A matrix for {n_nodes:,} stations", "For a graph, use strongest_edges.")
+        if plan.design.edges in ("given", "none"):
+            return np.zeros((n_nodes, n_nodes)) if plan.links is None else plan.links.toarray().astype(float)
+        data = self._last_window(self._record.for_history(history, covariates, plan.window, plan.horizon))
         return np.asarray(edge_weights(self._run.weights, self._plan.design, data), float)
 
     def strongest_edges(self, top: int = 3, history: Any = None, covariates: Any = None) -> Edges:
@@ -293,18 +278,10 @@ class Forecaster(Saveable, BaseEstimator):
         return {name: np.asarray(getattr(self, name)).tolist() for name in _STRUCTURE}
 
     def _check_settings(self) -> None:
-        for name in (
-            "window",
-            "horizon",
-            "hidden_size",
-            "num_layers",
-            "edge_size",
-            "max_steps",
-            "batch_size",
-            "patience",
-        ):
-            if getattr(self, name) is not None or name not in ("batch_size", "patience"):
-                require_count(getattr(self, name), name)
+        for name in "window", "horizon", "hidden_size", "num_layers", "edge_size", "max_steps":
+            require_count(getattr(self, name), name)
+        for name in "batch_size", "patience":
+            require_count(1 if getattr(self, name) is None else getattr(self, name), name)
         require(self.loss in ("squared", "absolute"), self.loss, "loss", "is neither 'squared' nor 'absolute'")
         require(0 < self.learning_rate < np.inf, self.learning_rate, "learning_rate", "must be positive")
         require(0 < self.validation_fraction < 1, self.validation_fraction, "validation_fraction", "must be in (0, 1)")

@@ -114,7 +114,7 @@ def read_series(data: Any, time: Any = None, station: Any = None, like: Series |
         return Series(np.atleast_3d(values), _COUNTED, 0, None, None, Layout("numpy", flat=values.ndim == 2))
 
     keys, values, names, layout, zone = _read_frame(data, time, station, like.layout if like else None)
-    times = _read_times(keys[layout.time], layout.time) if layout.time in keys else np.arange(len(values))
+    times = read_times(keys[layout.time], layout.time) if layout.time in keys else np.arange(len(values))
     if layout.time is None:
         step = int(np.gcd.reduce(np.diff(times))) or 1
         timeline = Timeline("number", int(times[0]) % step, step)
@@ -218,7 +218,7 @@ def _holds_numbers(frame: Any, name: Any, kind: str) -> bool:
     return kind == "O" and all(isinstance(value, int | float) for value in values[~is_missing(values)])
 
 
-def _read_times(values: np.ndarray, name: Any) -> np.ndarray:
+def read_times(values: np.ndarray, name: Any) -> np.ndarray:
     require(~is_missing(values), values, "the time", "is missing")
     if (
         name is not None
