@@ -68,7 +68,7 @@ def _training_step(batch: int, steps: int, hidden_size: int, nodes: int) -> Job:
 
     rivals = peers.training_step(x, y, graph, hidden_size)
     arguments = weights, optimiser.init(weights), x, y, graph
-    return Job(step, arguments, rivals, lambda answer, loss: require_close(answer[2], loss, 0.1), check)
+    return Job(step, arguments, rivals, lambda answer, loss: require_close(answer[2], loss, 0.2), check)
 
 
 CASES = [

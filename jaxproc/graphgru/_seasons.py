@@ -82,8 +82,8 @@ def seasonal_means(cycle: Cycle, clock: np.ndarray, values: np.ndarray) -> tuple
 
 
 def without_slow_level(cycle: Cycle, values: np.ndarray, step: float) -> np.ndarray:
-    """Less their mean over the turn around each row. A trend or a shift would otherwise pose as part of the cycle."""
-    length = min(round(_LENGTHS["week" if cycle.weekends_apart else cycle.period] / step), len(values))
+    """Less their mean over the week or year around each row. A trend would otherwise pose as part of the cycle."""
+    length = min(round(max(_LENGTHS[cycle.period], _LENGTHS["week"]) / step), len(values))
     firsts = np.clip(np.arange(len(values)) - length // 2, 0, len(values) - length)
 
     def totals(values: np.ndarray) -> np.ndarray:
@@ -91,7 +91,7 @@ def without_slow_level(cycle: Cycle, values: np.ndarray, step: float) -> np.ndar
         return running[firsts + length] - running[firsts]
 
     level = totals(np.nan_to_num(values)) / np.maximum(totals(np.isfinite(values)), 1)
-    # Near the ends the turn cannot be centred on the row, so the overall slope makes up the distance.
+    # Near the ends that span cannot be centred on the row, so the overall slope makes up the distance.
     slope = (level[-1] - level[0]) / max(firsts[-1], length / 2)
     return values - (level + np.multiply.outer(np.arange(len(values)) - firsts - length // 2, slope)).astype(
         values.dtype
