@@ -119,12 +119,14 @@ def _step(constants: Any, hidden: Array, time: Array, x: Array, graph: Graph | N
 
 
 def _update(params: CellParams, hidden: Array, x: Array, graph: Graph | None) -> Array:
-    """One step, with nodes first."""
-    given = x @ params.input + params.bias
+    """One step, with nodes first. Each gate has its own products: on the CPU, splitting one slows the gradient."""
+    weights = params.input
     if graph is not None:
-        given += graph.mix(jnp.concatenate([x, hidden], -1)) @ params.message
-    reset_given, update_given, new_given = jnp.split(given, 3, -1)
-    reset_own, update_own, new_own = jnp.split(hidden @ params.hidden, 3, -1)
+        x = jnp.concatenate([x, graph.mix(jnp.concatenate([x, hidden], -1))], -1)
+        weights = jnp.concatenate([params.input, params.message])
+    gates = zip(jnp.split(weights, 3, 1), jnp.split(params.bias, 3), strict=True)
+    reset_given, update_given, new_given = (x @ columns + bias for columns, bias in gates)
+    reset_own, update_own, new_own = (hidden @ columns for columns in jnp.split(params.hidden, 3, 1))
     update = jax.nn.sigmoid(update_given + update_own)
     candidate = jnp.tanh(new_given + jax.nn.sigmoid(reset_given + reset_own) * new_own)
     return candidate + update * (hidden - candidate)

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxproc._core.checks import require
+from jaxproc._core.slabs import scan_slabs
 
 Features = Float[Array, "nodes batch width"]
 
@@ -73,13 +74,25 @@ class Attention(NamedTuple):
     node_key: Float[Array, "nodes size"]
 
     def weights(self, features: Float[Array, "batch nodes width"]) -> Float[Array, "batch target source"]:
-        query, key, node_query, node_key = (part.astype(features.dtype) for part in self)
-        queries = (features @ query + node_query) * query.shape[1] ** -0.5
-        return jax.nn.softmax(queries @ (features @ key + node_key).mT)
+        return _attention(*self._queries_and_keys(features))
 
     def mix(self, features: Features) -> Features:
+        """A slab of targets at a time, so that the scores stay in the cache."""
         features = features.swapaxes(0, 1)
-        return (self.weights(features) @ features).swapaxes(0, 1)
+        queries, keys = self._queries_and_keys(features)
+
+        def messages(_: None, queries: Array, real: Array) -> tuple[None, Array]:
+            return None, (_attention(queries.swapaxes(0, 1), keys) @ features).swapaxes(0, 1)
+
+        return scan_slabs(messages, None, queries.swapaxes(0, 1), keys.shape[0] * keys.shape[1])[1]
+
+    def _queries_and_keys(self, features: Array) -> tuple[Array, Array]:
+        query, key, node_query, node_key = (part.astype(features.dtype) for part in self)
+        return (features @ query + node_query) * query.shape[1] ** -0.5, features @ key + node_key
+
+
+def _attention(queries: Array, keys: Array) -> Array:
+    return jax.nn.softmax(queries @ keys.mT)
 
 
 def as_graph(graph: Any, n_nodes: int, n_steps: int | None) -> tuple[Any, Any]:
