@@ -1,9 +1,15 @@
+import os
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+
+# The suite's time is mostly compilation, which XLA's older code generator halves. Later releases drop the flag.
+# Set XLA_FLAGS, even to nothing, to test with the default one.
+if jax.__version_info__ < (0, 11):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 settings.register_profile(
     "seeded",

@@ -39,7 +39,7 @@ def column(frame: Any, name: str, local: bool = False) -> np.ndarray:
 
 
 def zone_of(frame: Any, name: str) -> str | None:
-    if isinstance(frame, Mapping):
+    if isinstance(frame, Mapping) or name not in column_names(frame):
         return None
     return getattr(nw.from_native(frame, eager_only=True).get_column(name).dtype, "time_zone", None)
 

@@ -125,7 +125,7 @@ class FrameEncoder(Saveable, TransformerMixin, BaseEstimator):
     def _entries(self, frame: Any) -> list[tuple[np.ndarray, Any]]:
         def own_zone(name: str) -> Any:
             """Hours are those of the training zone, whichever zone the times come in."""
-            if zone_of(frame, name) in (None, self.zones_.get(name)) or name not in self.zones_:
+            if name not in self.zones_ or zone_of(frame, name) in (None, self.zones_[name]):
                 return frame
             return {name: on_the_clock(column(frame, name), self.zones_[name])}
 
