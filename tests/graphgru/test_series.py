@@ -201,3 +201,13 @@ def test_simulated_rain_drifts_with_the_wind():
     north, east = np.median(rain.coords[leading.argmax(1)] - rain.coords, 0) * 111.2
     assert (40 < north < 120, abs(east) < 25) == (True, True)
     assert (rain.readings.min(), 0.35 < np.mean(rain.readings == 0) < 0.65) == (0, True)
+
+
+def test_the_baselines_are_as_strong_as_the_published_ones_on_road_speeds(real_events):
+    series = read_series(pd.read_csv(real_events.parent / "series/losloop.csv.gz"))
+    task, clock = baselines.Task(series.values[..., 0], 1411, 1612, 12, 12), series.timeline.clock(np.arange(2016))
+    usual = baselines.climatology(task, baselines.best_cycle(task, choose_cycles(DAY / 288, 1411), clock), clock)
+    origins = np.arange(1612, 2005)
+    truth = task.targets(task.values, origins)
+    assert np.abs(task.targets(usual, origins) - truth).mean() == pytest.approx(5.242, abs=1e-3)
+    assert np.mean((baselines.linear(task, usual)(origins) - truth) ** 2) ** 0.5 < 6.894
