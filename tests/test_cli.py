@@ -174,6 +174,8 @@ def test_a_series_goes_to_a_forecast(jaxproc_in):
 
     Path("roads.csv").write_text("source,target\nKöln,7\nBonn,7\n", encoding="utf-8")
     assert "'Bonn' on line 3 of roads.csv is not in the series" in jaxproc_in(f"{fit} --edges roads.csv", 1)
+    wide.to_csv("wide.csv", header=False)
+    assert "add a header" in jaxproc_in(fit, 1)
     pd.concat([wide, wide[:1]]).to_csv("wide.csv")
     assert "the time 2024-03-01 on line 92 of wide.csv is repeated" in jaxproc_in(fit, 1)
 

@@ -25,24 +25,15 @@ def series_file(
     With `chosen`, the options name this file's columns.
     """
     time, station, ignore = (options.time, options.station, options.ignore) if chosen else (None, None, [])
-    table = read_table(
-        path, [name for name in (time, station, *ignore) if name], options.decimal, options.date_order, rest=True
-    )
+    named = [name for name in (time, station, *ignore) if name]
+    table = read_table(path, named, options.decimal, options.date_order, rest=True)
     table = replace(table, columns={name: cells for name, cells in table.columns.items() if name not in ignore})
+    if re.match(r"\d+[-./]\d+", next(iter(table.columns), "")):
+        raise ValueError(f"{path} starts with readings; add a header that names the columns")
     if like is not None:
-        known = {
-            str(name).casefold(): str(name)
-            for name in [*(like.stations or []), *(like.variables or []), like.layout.station, like.layout.time]
-        }
-        respelled = {
-            known.get(name.casefold(), name) if name not in (time, station) else name: cells
-            for name, cells in table.columns.items()
-        }
-        table = replace(table, columns=respelled) if len(respelled) == len(table.columns) else table
-        time, station = (
-            own or (name if name in table.columns else None)
-            for own, name in [(time, like.layout.time), (station, like.layout.station)]
-        )
+        table = _respelled(table, like, named)
+        time = time or (like.layout.time if like.layout.time in table.columns else None)
+        station = station or (like.layout.station if like.layout.station in table.columns else None)
     worded = [name for name in table.columns if table.is_mostly_text(name)]
     table, time = _with_whole_times(table, time or _find_time(table, worded), worded)
     worded = [name for name in worded if name in table.columns and name not in (time, station)]
@@ -64,11 +55,8 @@ def series_file(
         frame |= dict(zip(readings, table.matrix(readings).T, strict=True))
         if like is not None and time is not None and not like.dated:
             del frame[time]
-        return (
-            frame,
-            {"time": time, "station": station},
-            read_series(frame, time if time in frame else None, station, like),
-        )
+        series = read_series(frame, time if time in frame else None, station, like)
+    return frame, {"time": time, "station": station}, series
 
 
 def stations_file(options: argparse.Namespace, series: Series) -> Frame:
@@ -86,6 +74,14 @@ def edges_file(options: argparse.Namespace, series: Series) -> Frame:
         frame = table.columns | {name: table.numbers(name) for name in table.columns if name.lower() == "weight"}
         read_graph(frame, series)
     return frame
+
+
+def _respelled(table: Table, like: Series, exempt: list[str]) -> Table:
+    """With its columns' names in the letter case of the fitted ones, unless two would then be alike."""
+    fitted = [*(like.stations or []), *(like.variables or []), like.layout.station, like.layout.time]
+    spellings = {str(name).casefold(): str(name) for name in fitted + exempt}
+    columns = {spellings.get(name.casefold(), name): cells for name, cells in table.columns.items()}
+    return replace(table, columns=columns) if len(columns) == len(table.columns) else table
 
 
 def _find_time(table: Table, worded: list[str]) -> str | None:

@@ -49,9 +49,8 @@ def _records(lines: list[str]) -> Iterator[tuple[int, str]]:
     """Lines with text, by their last line's number. A cell in quotes may run on for a line or two."""
     first = 0
     while first < len(lines):
-        end = next(
-            (end for end in range(first + 1, first + 4) if "".join(lines[first:end]).count('"') % 2 == 0), first + 1
-        )
+        closed = (end for end in range(first + 1, first + 4) if "".join(lines[first:end]).count('"') % 2 == 0)
+        end = next(closed, first + 1)
         if text := " ".join(line.strip("\n") for line in lines[first:end]).strip(" "):
             yield end, text
         first = end
