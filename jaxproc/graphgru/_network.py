@@ -78,12 +78,11 @@ class Network(nnx.Module):
         embedding = jnp.broadcast_to(self.embedding[...], (*state.shape[:2], _EMBEDDING))
         summary = self.summary(jnp.concatenate([state, embedding], -1))
         summary += self.refinement(jax.nn.relu(summary))
-        mixing, kernel, bias = self.known[...], self.head.kernel[...], self.head.bias[...]
 
         @jax.checkpoint
         def at_lead(lead: tuple[Array, Array, Array]) -> Array:
             scale, shift, known = lead
-            return jax.nn.relu(summary * scale + shift + known @ mixing) @ kernel + bias
+            return self.head(jax.nn.relu(summary * scale + shift + known @ self.known[...]))
 
         # A lead at a time, which keeps the wide layer in the cache.
         leads = self.lead_scale[...], self.lead_shift[...], _known(batch, slice(window, None)).swapaxes(0, 1)
