@@ -175,7 +175,8 @@ def test_a_step_on_its_own_features_equals_one_on_all_and_copies_no_table():
     optimizer = optax.chain(optax.clip_by_global_norm(0.5), optax.adagrad(0.2))
     small, large = (fm.sgd_init(KEY, rows, 2, optimizer=optimizer, batch_size=20) for rows in (narrow, wide))
     large = replace(large, params=large.params._replace(V=large.params.V.at[:50].set(small.params.V)))
-    compiled = fm.sgd_epoch.lower(KEY, large, wide).compile()
+    as_for_users = {"xla_cpu_use_fusion_emitters": True} if jax.__version_info__ < (0, 11) else {}
+    compiled = fm.sgd_epoch.lower(KEY, large, wide).compile(as_for_users)
     w0, w, V = compiled(KEY, large, wide)[0].params
     assert_close((w0, w[:50], V[:50]), fm.sgd_epoch(KEY, small, narrow)[0].params, 1e-5)
     loops = [part for part in compiled.as_text().split("\n\n") if "while/body" in part and not part.startswith("ENTRY")]
