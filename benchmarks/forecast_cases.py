@@ -86,7 +86,7 @@ def _prediction(n_nodes: int) -> Job:
     model = graphgru.Forecaster(max_steps=1, random_state=0, progress=False).fit(table)
 
     def check(answer: Any) -> None:
-        assert answer["date"][0] == table["date"][-1] + 1
+        assert answer["date"][0] == table["date"][-1] + np.timedelta64(1, "D")
         require_close(np.column_stack([answer[name] for name in model.stations_]), model.outlook().point[..., 0])
 
     arguments = state.weights, state.design, data, np.array([_WINDOW])

@@ -75,4 +75,5 @@ def simulate_rain(
     readings = np.round(rng.uniform(4, 8, n_stations) * excess**1.5, 1)
     readings[rng.random(field.shape) < missing] = np.nan
     names = [f"S{number:0{len(str(n_stations - 1))}}" for number in range(n_stations)]
-    return Rain(readings, np.datetime64("2020-01-01") + np.arange(n_days), names, np.c_[north, east] / _KM_PER_DEGREE)
+    dates = np.datetime64("2020-01-01") + np.arange(n_days).astype("m8[D]")
+    return Rain(readings, dates, names, np.c_[north, east] / _KM_PER_DEGREE)

@@ -104,7 +104,7 @@ def test_a_bad_series_is_named(data, message):
 
 
 def test_a_mistyped_year_is_refused_before_it_fills_the_memory():
-    times = np.append(np.datetime64("2024-01-01", "s") + np.arange(9), np.datetime64("9024-01-01", "s"))
+    times = np.append(np.datetime64("2024-01-01", "s") + np.arange(9).astype("m8[s]"), np.datetime64("9024-01-01", "s"))
     with pytest.raises(MemoryError, match="mistyped date"):
         read_series({"at": times, "a": np.ones(10)})
 
