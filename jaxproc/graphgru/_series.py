@@ -10,7 +10,7 @@ import narwhals as nw
 import numpy as np
 
 from jaxproc._core.checks import RowError, require, require_memory
-from jaxproc._core.frames import column, is_frame, numbers
+from jaxproc._core.frames import column, is_frame, numbers, zone_of
 from jaxproc._core.labels import as_text, encode, find_among, is_missing
 from jaxproc._core.zones import time_zone
 from jaxproc.graphgru._timeline import Timeline, show
@@ -187,7 +187,7 @@ def _read_frame(
         values = frame.drop(list(keys)).to_numpy().astype(np.float64)
         require(~np.isinf(values), values, "the reading", "is not finite; mark a missing one with NaN")
     if time is not None and not isinstance(frame, Mapping):
-        zone, dates_only = getattr(schema[time], "time_zone", None), schema[time] == nw.Date
+        zone, dates_only = zone_of(frame, time), schema[time] == nw.Date
     if time is None and counted is not None:
         keys[None] = counted
     return keys, values, names, Layout(library, time, station, indexed, dates_only), zone
