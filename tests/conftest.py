@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+from jaxproc._core.slabs import SLAB_NUMBERS
+
 # The suite's time is mostly compilation, which XLA's older code generator halves. Later releases drop the flag.
 # Set XLA_FLAGS, even to nothing, to test with the default one.
 if jax.__version_info__ < (0, 11):
@@ -31,6 +33,20 @@ def _quick_compilation(request):
 def _release_compiled_code():
     """Each program maps memory of its own, and the whole suite's would pass Linux's limit for one process."""
     yield
+    jax.clear_caches()
+
+
+@pytest.fixture
+def form_for(monkeypatch):
+    """Makes the kernels take the form that they have on a back end, and if asked, cut small arrays into slabs."""
+
+    def choose(backend, slab_numbers=None):
+        jax.clear_caches()
+        monkeypatch.setattr(jax, "default_backend", lambda: backend)
+        for name in SLAB_NUMBERS if slab_numbers else ():
+            monkeypatch.setitem(SLAB_NUMBERS, name, slab_numbers)
+
+    yield choose
     jax.clear_caches()
 
 

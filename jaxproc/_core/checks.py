@@ -1,6 +1,8 @@
 """Checks on the host, whose errors name the value and its row."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -16,6 +18,15 @@ class RowError(ValueError):
 
     def __str__(self) -> str:
         return f"{self.what} in row {self.row} {self.problem}"
+
+
+@contextmanager
+def rows_counted_from(first: int) -> Iterator[None]:
+    """For checks of a block of rows that starts at this one."""
+    try:
+        yield
+    except RowError as error:
+        raise RowError(error.what, first + error.row, error.problem) from None
 
 
 def require(valid: Any, values: Any, name: str, problem: str, rows: Any = None) -> None:

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, Shaped
 
+from jaxproc._core.backend import on_cpu
 from jaxproc._core.padding import from_blocks, in_blocks
 
 # Accelerators multiply float32 matrices with a 10-bit mantissa unless told otherwise.
@@ -26,26 +27,21 @@ def total(values: Shaped[Array, " n"]) -> Shaped[Array, ""]:
     return jnp.matmul(in_blocks(values, 256), jnp.ones(256, values.dtype), precision=EXACT).sum()
 
 
-def sum_by(
-    values: Shaped[Array, "n ..."], ids: Int[Array, " n"], size: int, length: int | None = None
-) -> Shaped[Array, "size ..."]:
-    """The sum of the values with each id. `length` is that of a block."""
-    length = length or _block_length(size)
+def sum_by(values: Shaped[Array, "n ..."], ids: Int[Array, " n"], size: int) -> Shaped[Array, "size ..."]:
+    """The sum of the values with each id."""
+    length = _block_length(size)
     bins = jnp.zeros((-(-len(ids) // length) * size, *values.shape[1:]), values.dtype)
-    bins = bins.at[_bin_numbers(ids, size, length)].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
-    return bins.reshape(-1, size, *values.shape[1:]).sum(0)
+    return add_at(bins, _bin_numbers(ids, size, length), values).reshape(-1, size, *values.shape[1:]).sum(0)
 
 
-def sum_pair_by(first: Array, second: Array, ids: Int[Array, " n"], size: int) -> tuple[Array, Array]:
-    """`sum_by` of two vectors in one pass.
+def add_at(table: Array, ids: Int[Array, "..."], values: Array) -> Array:
+    """`table.at[ids].add(values)` for ids known to be in range."""
+    return table.at[ids].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
 
-    The CPU adds a pair fastest as a complex number, and in long blocks.
-    """
-    if jax.default_backend() == "cpu":
-        sums = sum_by(jax.lax.complex(first, second), ids, size, max(1 << 18, _block_length(size)))
-        return sums.real, sums.imag
-    sums = sum_by(jnp.stack([first, second], 1), ids, size)
-    return sums[:, 0], sums[:, 1]
+
+def accumulate(sums: Array, ids: Int[Array, " n"], values: Array, most: int) -> Array:
+    """`sums + sum_by(values, ids)`, for sums that get `most` terms in all. A short run on the CPU needs no blocks."""
+    return add_at(sums, ids, values) if on_cpu() and most <= 1 << 18 else sums + sum_by(values, ids, len(sums))
 
 
 def look_up(table: Shaped[Array, "size ..."], ids: Int[Array, " n"]) -> Shaped[Array, "n ..."]:

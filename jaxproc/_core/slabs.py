@@ -11,17 +11,26 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxproc._core.backend import on_cpu, unfused
 from jaxproc._core.indexing import take
 from jaxproc._core.padding import from_blocks
 
 Carry = TypeVar("Carry")
 
+SLAB_NUMBERS = {"cpu": 1 << 19, "accelerator": 1 << 28}
+
 
 def slab_length(size: int, numbers_per_row: int) -> int:
-    """Rows to a slab. An accelerator wants much work at once, so there slabs only bound the memory."""
-    budget = 1 << (19 if jax.default_backend() == "cpu" else 28)
-    slabs = max(1, -(-size * numbers_per_row // budget))
-    return -(-size // slabs)
+    """Rows to a slab, if possible with none left over. On an accelerator, slabs only bound the memory."""
+    budget = SLAB_NUMBERS["cpu" if on_cpu() else "accelerator"]
+    fewest = max(1, -(-size * numbers_per_row // budget))
+    return -(-size // next((count for count in range(fewest, 2 * fewest) if size % count == 0), fewest))
+
+
+def divisible_size(size: int) -> int:
+    """A multiple of 16, under 1% above any large size, that splits into equal slabs."""
+    step = 1 << max(size.bit_length() - 8, 4)
+    return -(-size // step) * step
 
 
 def scan_slabs(
@@ -29,7 +38,7 @@ def scan_slabs(
 ) -> tuple[Carry, Any]:
     """Thread `run(carry, slab, real)` through the slabs of `rows`, and join the rows that it returns.
 
-    The last slab is filled with copies of the last row, for which `real` is False.
+    A last slab that is short is filled with copies of the last row, for which `real` is False.
     """
     size = len(jax.tree.leaves(rows)[0])
     length = slab_length(size, numbers_per_row)
@@ -38,9 +47,32 @@ def scan_slabs(
 
     @jax.checkpoint
     def step(carry: Carry, first: Array) -> tuple[Carry, Any]:
+        if size % length == 0:
+            return run(carry, _slab(rows, first, length), jnp.ones(length, bool))
         index = first + jnp.arange(length)
-        slab = jax.tree.map(lambda leaf: take(leaf, jnp.minimum(index, size - 1)), rows)
-        return run(carry, slab, index < size)
+        return run(carry, jax.tree.map(lambda leaf: take(leaf, jnp.minimum(index, size - 1)), rows), index < size)
 
     carry, results = jax.lax.scan(step, carry, jnp.arange(0, size, length))
     return carry, jax.tree.map(lambda leaf: from_blocks(leaf, size), results)
+
+
+def update_slabs(update: Callable[[Carry, Any], Carry], rows: Carry, others: Any, numbers_per_row: int) -> Carry:
+    """`update(rows, others)` in place, for a function that takes each row alone."""
+    size = len(jax.tree.leaves(rows)[0])
+    length = slab_length(size, numbers_per_row)
+    if length == size or size % length:
+        return update(rows, others)
+
+    def step(rows: Carry, first: Array) -> tuple[Carry, None]:
+        def put(whole: Array, part: Array) -> Array:
+            return jax.lax.dynamic_update_slice_in_dim(whole, part, first, 0, allow_negative_indices=False)
+
+        return jax.tree.map(put, rows, unfused(update)(*_slab((rows, others), first, length))), None
+
+    return jax.lax.scan(step, rows, jnp.arange(0, size, length))[0]
+
+
+def _slab(rows: Any, first: Array, length: int) -> Any:
+    return jax.tree.map(
+        lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, first, length, allow_negative_indices=False), rows
+    )

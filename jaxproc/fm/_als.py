@@ -10,13 +10,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxproc.fm._batch_update import Coordinates
 from jaxproc.fm._cutpoints import Cutpoints, improve_cutpoints
 from jaxproc.fm._loss import StepInfo, total_deviance
-from jaxproc.fm._predict import Params, predict
+from jaxproc.fm._predict import Params
 from jaxproc.fm._probit import Interval
 from jaxproc.fm._rows import Rows
 from jaxproc.fm._start import Penalties, start
-from jaxproc.fm._sweep import Coordinates, as_table, sweep
+from jaxproc.fm._sweep import Fitted, as_table, sweep
 
 
 class ALSState(NamedTuple):
@@ -37,11 +38,15 @@ def als_init(
 @jax.jit
 def als_step(state: ALSState, rows: Rows) -> tuple[ALSState, StepInfo]:
     """One sweep, which never raises Σ weight·deviance + l2_reg_w·‖w‖² + l2_reg_V·‖V‖². The info has its new value."""
-    scores, table = predict(state.params, rows), as_table(state.params)
+    return als_sweep(state, rows, Fitted.of(state.params, rows))[:2]
+
+
+def als_sweep(state: ALSState, rows: Rows, fitted: Fitted) -> tuple[ALSState, StepInfo, Fitted]:
+    scores, table = fitted.scores, as_table(state.params)
     cutpoints = improve_cutpoints(state.cutpoints, scores, rows)
     residual = rows.targets - scores if cutpoints is None else Interval.of(scores, rows.targets, cutpoints).mean()
-    l2 = state.penalties.by_line(len(table))[:, None]
+    l2 = state.penalties.by_line(table.shape[1])
     coordinates = Coordinates(table, -l2 * table, jnp.broadcast_to(l2, table.shape))
-    params, left = sweep(Coordinates(state.params.w0, 0, 0), coordinates, 0, rows, residual)
-    objective = total_deviance(scores + residual - left, rows, cutpoints) + (l2 * as_table(params) ** 2).sum()
-    return ALSState(params, cutpoints, state.penalties), StepInfo.of(objective)
+    params, fitted = sweep(Coordinates(state.params.w0, 0, 0), coordinates, 0, rows, fitted, residual)
+    objective = total_deviance(fitted.scores, rows, cutpoints) + (l2 * as_table(params) ** 2).sum()
+    return ALSState(params, cutpoints, state.penalties), StepInfo.of(objective), fitted

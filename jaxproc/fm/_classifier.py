@@ -12,7 +12,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxproc._core.checks import require
 from jaxproc._core.labels import is_missing
-from jaxproc.fm._estimator import mean_of_draws
 from jaxproc.fm._supervised import SupervisedFM, tails
 
 _MOST_CLASSES = 100
@@ -48,7 +47,7 @@ class FMClassifier(ClassifierMixin, SupervisedFM):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """(rows, classes): the mean over the draws."""
-        shares = self._over_draws(X, mean_of_draws).take(self._ranks, 1)
+        shares = self._mean_response(X).take(self._ranks, 1)
         return shares / (shares @ np.ones((len(self._ranks), 1)))
 
     def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:

@@ -2,34 +2,31 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, pairwise
 from numbers import Real
 from typing import Any, Self
 
 import jax
 import numpy as np
-from scipy.sparse import csr_array
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxproc._core.checks import RowError, require, require_count, require_length, require_memory
+from jaxproc._core.checks import require, require_count, require_length, require_memory, rows_counted_from
 from jaxproc._core.code_space import make_room_for_code
 from jaxproc._core.frames import column, column_names, is_frame
 from jaxproc._core.model_files import Saveable
 from jaxproc._core.padding import bucket_size, close_bucket_size
 from jaxproc._core.seeds import seed_of
-from jaxproc.fm._batches import find_fields
+from jaxproc.fm._draws import part_of_mean, responses
 from jaxproc.fm._encoder import FrameEncoder
-from jaxproc.fm._input import read_matrix
+from jaxproc.fm._input import block_length, read_matrix, row_block
 from jaxproc.fm._inspection import Features, Pair, aligned_mean, strongest_pairs
 from jaxproc.fm._predict import Params
 from jaxproc.fm._rows import Rows, rows_to_predict
-from jaxproc.fm._run import Run, Thinning, Validation, as_key, key_words, response
+from jaxproc.fm._run import Run, Thinning, Validation, as_key, key_words
 from jaxproc.fm._scaling import Scaling
 from jaxproc.fm._sgd import sgd_init
-
-# Predictions are made for a block of rows at a time, so that all the draws' results hold about this many numbers.
-_NUMBERS_AT_ONCE = 1 << 23
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -158,38 +155,45 @@ class FMEstimator(Saveable, BaseEstimator):
             return self._read(X)
         if len(self.categorical):
             raise ValueError("categorical names the columns of a frame, but X has no column names")
-        X = validate_data(self, X, accept_sparse=True, ensure_all_finite=False)
+        X = validate_data(self, X, accept_sparse="csr", ensure_all_finite=False)
         size = 4 * X.shape[1] * (20 * (self.rank + 1) * self.n_chains * (self.order - 1) + 30)
         require_memory(size, f"A model of {X.shape[1]:,} features", "Number the features without gaps, or hash them.")
         self._width, weights = X.shape[1], np.ones(X.shape[0]) if weights is None else weights
         require_length(weights, "y", X.shape[0])
         if not self._has_own_penalties():
             self._scaling = Scaling.of(read_matrix(X, dtype=np.float64), weights, centred=self.order == 2)
-        return self._read(X)
+        return self._prepared(X)
 
     def _has_own_penalties(self) -> bool:
         """Those are meant for the columns as they were given."""
         return self.l2_reg_w is not None or self.l2_reg_V is not None
 
     def _read(self, X: Any) -> Any:
-        """X as a matrix, with empty columns added so that matrices of similar width share compiled code."""
+        return self._prepared(self._as_matrix(X))
+
+    def _as_matrix(self, X: Any) -> Any:
         if self.encoder_ is None:
-            X = validate_data(self, X, reset=False, accept_sparse=True, ensure_all_finite=False)
-        elif is_frame(X):
-            X = self.encoder_.transform(X)
-        else:
+            return validate_data(self, X, reset=False, accept_sparse="csr", ensure_all_finite=False)
+        if not is_frame(X):
             raise ValueError(f"this model was fitted to a frame, so X must be one with {[*self.feature_names_in_]}")
+        return self.encoder_.transform(X)
+
+    def _prepared(self, X: Any) -> Any:
+        """Checked and scaled, with empty columns added so that matrices of similar width share compiled code."""
         X = read_matrix(X if self._scaling is None else self._scaling.apply(read_matrix(X, dtype=np.float64)))
         width = min(bucket_size(self._width), close_bucket_size(self._width))
         if isinstance(X, np.ndarray):
             return np.pad(X, ((0, 0), (0, width - self._width)))
-        return csr_array((X.data, X.indices, X.indptr), (X.shape[0], width))
+        X.resize(X.shape[0], width)
+        return X
 
     def _initial_state(self, key: jax.Array, rows: Rows) -> Any:
         options = {name: getattr(self, name) for name in ("order", "optimizer", "learning_rate", "batch_size")}
         return sgd_init(key, rows, self.rank, self.l2_reg_w, self.l2_reg_V, self.init_stdev, **options)
 
-    def _train(self, X: Any, rows: Rows, validation: tuple[Rows, Any] | None, thinning: Thinning | None) -> Self:
+    def _train(
+        self, fields: np.ndarray, rows: Rows, validation: tuple[Rows, Any] | None, thinning: Thinning | None
+    ) -> Self:
         make_room_for_code()
         starts = [self._initial_state(as_key(key_words(self._seed, 0, chain)), rows) for chain in range(self.n_chains)]
         if self._resuming:
@@ -200,7 +204,7 @@ class FMEstimator(Saveable, BaseEstimator):
         checks = None if validation is None else Validation(*validation, patience)
         run = run.on(rows).go_on(rows, self.n_iter, thinning, checks, self.progress)
         self._run: Run = run
-        sources = _fields_as_sources(X)[: self._width] if self.encoder_ is None else self.encoder_.sources_
+        sources = _as_sources(fields[: self._width]) if self.encoder_ is None else self.encoder_.sources_
         self._features = Features.of(rows.for_training(), sources, 1 if self._scaling is None else self._scaling.scales)
         self.w0_, self.w_, V = self._in_own_units(run.states[0].params)
         self.V_ = V.swapaxes(-1, -2)
@@ -228,33 +232,54 @@ class FMEstimator(Saveable, BaseEstimator):
             self._in_own_units(draw.params).V.reshape(-1, self._width, self.V_.shape[-2])[0] for draw in draws
         )
 
-    def _over_draws(self, X: Any, summarise: Callable[[np.ndarray], Any], kernel: Any = response) -> Any:
-        """`summarise` the (draws, rows, …) results of `kernel(state, rows)`, and join its results by row."""
+    def _mean_response(self, X: Any) -> np.ndarray:
+        """The mean over the draws of ŷ, or of each class's probability."""
         check_is_fitted(self)
-        return self._over_draws_of_matrix(self._read(X), summarise, kernel)
+        return self._by_blocks(self._as_matrix(X), self._prepared, part_of_mean, _summed, 1)
 
-    def _over_draws_of_matrix(self, X: Any, summarise: Callable[[np.ndarray], Any], kernel: Any) -> Any:
-        draws, n_rows = self._run.draws, X.shape[0]
-        blocks = -(-n_rows // max(256, _NUMBERS_AT_ONCE // max(len(draws), 32)))
-        length = -(-n_rows // blocks)
-        summaries = []
-        for first in range(0, n_rows, length):
-            block = X if length == n_rows else X[first : first + length]
-            rows = rows_to_predict(block, bucket_size(length))
-            results = np.stack([kernel(draw, rows) for draw in draws])[:, : block.shape[0]]
-            if not np.isfinite(results).all():
-                row = first + int(np.nonzero(~np.isfinite(results))[1].min())
-                raise RowError("the score", row, "is not finite: its values are too large for this model")
-            summaries.append(summarise(results))
+    def _over_draws(self, X: Any, summarise: Callable[[np.ndarray], Any], kernel: Any = responses) -> Any:
+        """`summarise` the (draws, rows, …) results of `kernel(stack, rows)`, and join its results by row."""
+        check_is_fitted(self)
+        return self._over_draws_of_matrix(self._as_matrix(X), self._prepared, summarise, kernel)
+
+    def _over_draws_of_matrix(self, X: Any, prepare: Callable[[Any], Any], summarise: Any, kernel: Any) -> Any:
+        count = len(self._run.draws)
+
+        def join(parts: list[np.ndarray]) -> Any:
+            return summarise(np.moveaxis(np.concatenate(parts, -1)[..., :count], -1, 0))
+
+        return self._by_blocks(X, prepare, kernel, join, count)
+
+    def _by_blocks(self, X: Any, prepare: Callable[[Any], Any], kernel: Any, join: Any, numbers_per_row: int) -> Any:
+        """The kernel works on one block of rows while the host prepares the next."""
+        models = self._run.stacked_draws(X.size)
+        length = block_length(X, numbers_per_row * len(models))
+
+        def start(first: int) -> tuple[int, list[jax.Array]]:
+            with rows_counted_from(first):
+                rows = rows_to_predict(prepare(row_block(X, first, length)), bucket_size(length))
+            rows = jax.device_put(rows) if len(models) > 1 else rows  # one call moves them sooner than this does
+            return first, [kernel(stack, rows) for stack in models]
+
+        def finish(first: int, parts: list[jax.Array]) -> Any:
+            results = [np.asarray(part)[: min(length, X.shape[0] - first)] for part in parts]
+            with rows_counted_from(first):
+                for own in results:
+                    require(
+                        np.isfinite(own), own, "the score", "is not finite: its values are too large for this model"
+                    )
+            return join(results)
+
+        started = pairwise(chain(map(start, range(0, X.shape[0], length)), [(0, [])]))
+        summaries = [finish(*block) for block, _ in started]
         return jax.tree.map(lambda *parts: np.concatenate(parts), *summaries) if len(summaries) > 1 else summaries[0]
 
 
-def mean_of_draws(results: np.ndarray) -> np.ndarray:
-    return results.mean(0, dtype=np.float64)
+def _summed(parts: list[np.ndarray]) -> np.ndarray:
+    return sum(parts[1:], parts[0].astype(np.float64))
 
 
-def _fields_as_sources(X: Any) -> np.ndarray:
-    fields = find_fields(X)
+def _as_sources(fields: np.ndarray) -> np.ndarray:
     return np.where(fields < 0, -1 - np.arange(len(fields)), fields)[:, None]
 
 

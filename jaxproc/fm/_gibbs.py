@@ -15,13 +15,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxproc._core.indexing import sum_by, take, total
+from jaxproc.fm._batch_update import Coordinates
 from jaxproc.fm._cutpoints import Cutpoints, draw_cutpoints
 from jaxproc.fm._loss import StepInfo, total_deviance
-from jaxproc.fm._predict import Params, predict
+from jaxproc.fm._predict import Params
 from jaxproc.fm._probit import Interval
 from jaxproc.fm._rows import Columns, Rows
 from jaxproc.fm._start import Penalties, normal_table, start
-from jaxproc.fm._sweep import Coordinates, Table, as_table, sweep
+from jaxproc.fm._sweep import Fitted, Table, as_table, sweep
 
 WARM_UP = 10
 
@@ -92,8 +93,12 @@ def gibbs_init(
 @jax.jit
 def gibbs_step(key: Array, state: GibbsState, rows: Rows) -> tuple[GibbsState, StepInfo]:
     """Draw the hyperparameters, then every parameter. The info has the new draw's deviance."""
-    scores, table, weights = predict(state.params, rows), as_table(state.params), rows.masked_weights
-    columns, prior, cutpoints = rows.for_training(), state.prior, state.cutpoints
+    return gibbs_sweep(key, state, rows, Fitted.of(state.params, rows))[:2]
+
+
+def gibbs_sweep(key: Array, state: GibbsState, rows: Rows, fitted: Fitted) -> tuple[GibbsState, StepInfo, Fitted]:
+    scores, table, weights = fitted.scores, as_table(state.params), rows.masked_weights
+    columns, prior, cutpoints, lines = rows.for_training(), state.prior, state.cutpoints, table.shape[1]
     if cutpoints is None:
         residual = rows.targets - scores
     else:
@@ -103,40 +108,33 @@ def gibbs_step(key: Array, state: GibbsState, rows: Rows) -> tuple[GibbsState, S
 
     # Each call for random numbers is slow to compile, so one serves for all that follows.
     width = rows.n_features + (1 + _NORMALS_PER_GAMMA) * (columns.n_groups + 1)
-    noise, normals = jnp.split(normal_table(key, width, len(table), table.dtype), [rows.n_features])
-    noise, normals = noise.T, normals.reshape(-1, columns.n_groups + 1, len(table))
+    noise, normals = jnp.split(normal_table(key, width, lines, table.dtype), [rows.n_features])
+    normals = normals.reshape(-1, columns.n_groups + 1, lines)
     squared_error = total(weights * residual**2)
-    usual = Penalties.of(rows, len(table) - 1).by_line(len(table))
+    usual = Penalties.of(rows, lines - 1).by_line(lines)
     prior = prior._replace(rate=prior.shape / usual) if prior.rate is None else prior
     means, precisions, alpha = _draw_hyperparameters(normals, table, columns, prior, weights.sum(), squared_error)
-    warming = (state.warm_up > 0) & (jnp.arange(len(table)) > 0)
+    warming = (state.warm_up > 0) & (jnp.arange(lines) > 0)
     precisions = jnp.where(warming, jnp.minimum(precisions, usual), precisions)
-    mean, precision = take(means, columns.groups).T, take(precisions, columns.groups).T
+    mean, precision = take(means, columns.groups), take(precisions, columns.groups)
     alpha = alpha if cutpoints is None else state.noise_precision
 
     def coordinates(value: Array, mean: Any, precision: Array, noise: Array) -> Coordinates:
         noise *= jnp.sqrt((1 - state.overrelaxation**2) / alpha)
         return Coordinates(value, (mean - value) * precision / alpha, precision / alpha, noise)
 
-    params, left = sweep(
+    params, fitted = sweep(
         coordinates(state.params.w0, 0, prior.intercept_precision, normals[0, -1, 0]),
         coordinates(table, mean, precision, noise),
         mean + noise * jax.lax.rsqrt(precision),
         rows,
+        fitted,
         residual,
         1 + state.overrelaxation,
     )
-    info = StepInfo.of(total_deviance(scores + residual - left, rows, cutpoints))
-    return GibbsState(
-        params,
-        cutpoints,
-        alpha,
-        means,
-        precisions,
-        state.prior,
-        state.overrelaxation,
-        jnp.maximum(state.warm_up - 1, 0),
-    ), info
+    warm_up = jnp.maximum(state.warm_up - 1, 0)
+    state = GibbsState(params, cutpoints, alpha, means, precisions, state.prior, state.overrelaxation, warm_up)
+    return state, StepInfo.of(total_deviance(fitted.scores, rows, cutpoints)), fitted
 
 
 def _latent_residual(key: Array, interval: Interval, weights: Array) -> Array:
@@ -149,7 +147,7 @@ def _draw_hyperparameters(
     normals: Array, table: Table, columns: Columns, prior: Prior, n_rows: Array, squared_error: Array
 ) -> tuple[Array, Array, Array]:
     """Each group's μ and λ, with the columns that have no data integrated out; and α, as one more group."""
-    powers = jnp.stack([jnp.ones_like(table.T), table.T, table.T**2], 1) * (columns.counts > 0)[:, None, None]
+    powers = jnp.stack([jnp.ones_like(table), table, table**2], 1) * (columns.counts > 0)[:, None, None]
     of_noise = jnp.stack([n_rows, 0 * n_rows, squared_error])[None, :, None] * jnp.ones_like(powers[:1])
     counts, sums, squares = jnp.vstack([sum_by(powers, columns.groups, columns.n_groups), of_noise]).swapaxes(0, 1)
     scatter = jnp.maximum(squares - sums**2 / (counts + 1), 0)

@@ -1,5 +1,6 @@
 """Matrices, targets and weights as people hold them, checked on the host."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,9 @@ from jaxproc._core.dtypes import float_dtype
 from jaxproc._core.labels import encode
 
 _DENSE = 0.9
+
+# The entries of a block of rows that stays in the cache, and the most results to hold for one block.
+_ENTRIES_IN_CACHE, _RESULTS_AT_ONCE = 1 << 18, 1 << 23
 
 
 def read_matrix(X: Any, settle_format: bool = False, dtype: Any = None) -> Any:
@@ -25,24 +29,55 @@ def read_matrix(X: Any, settle_format: bool = False, dtype: Any = None) -> Any:
     if isinstance(X, np.ndarray):
         X = _finite(X, "the value", dtype)
         return csr_array(X) if settle_format and np.count_nonzero(X) < _DENSE * len(X) * X.any(0).sum() else X
-    X = csr_array(X if X.dtype.kind == "f" else X.astype(np.float64))
-    if not X.has_canonical_format:
-        X = X.copy()
-        X.sum_duplicates()
+    # SciPy remembers this on the matrix. A fit depends on the order of the entries, so there it looks again.
+    canonical = X.format == "csr" and (csr_array(X) if settle_format else X).has_canonical_format
+    X = csr_array(X if X.dtype.kind == "f" else X.astype(np.float64), copy=not canonical)
+    X.has_canonical_format = canonical
+    X.sum_duplicates()
     try:
         X.data = _finite(X.data, "the value", dtype)
     except RowError as error:
         raise RowError(error.what, int(X.tocoo().row[error.row]), error.problem) from None
-    if not X.data.all():
+    if (X.data == 0).any():
         X = X.copy()
         X.eliminate_zeros()
-    dense = settle_format and X.nnz >= _DENSE * X.shape[0] * np.count_nonzero(column_counts(X))
+    few = settle_format and _DENSE * len(np.unique(X.indices[:1000])) <= X.nnz / max(X.shape[0], 1)
+    dense = few and X.nnz >= _DENSE * X.shape[0] * np.count_nonzero(column_counts(X))
     return X.toarray() if dense else X
+
+
+def block_length(X: Any, results_per_row: int) -> int:
+    """Rows to predict at once. Rows of unequal length come in long blocks, since each may need its own compiling."""
+    n_rows, entries = X.shape[0], max(X.size, 1)
+    even = isinstance(X, np.ndarray) or np.diff(X.indptr).max() * n_rows <= 1.2 * entries
+    most = min(n_rows * _ENTRIES_IN_CACHE * (1 if even else 64) // entries, _RESULTS_AT_ONCE // results_per_row)
+    return -(-n_rows // -(-n_rows // max(most, 256)))
+
+
+def row_block(X: Any, first: int, length: int) -> Any:
+    """Rows of a dense or CSR matrix. Unlike SciPy's slices, these share its memory."""
+    from scipy.sparse import csr_array
+
+    if length >= X.shape[0] or isinstance(X, np.ndarray):
+        return X[first : first + length] if isinstance(X, np.ndarray) else X
+    starts = X.indptr[first : first + length + 1]
+    block = csr_array((len(starts) - 1, X.shape[1]), dtype=X.dtype)
+    block.data, block.indices = X.data[starts[0] : starts[-1]], X.indices[starts[0] : starts[-1]]
+    block.indptr, block.has_canonical_format = starts - starts[0], X.has_canonical_format
+    return block
 
 
 def column_counts(X: Any) -> np.ndarray:
     """The non-zero entries in each column of a matrix that `read_matrix` gave."""
     return np.count_nonzero(X, 0) if isinstance(X, np.ndarray) else np.bincount(X.indices, minlength=X.shape[1])
+
+
+def column_sums(X: Any, weights: np.ndarray, term: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Σ weight·term(x) down each column, in float64, for a term that keeps 0."""
+    from scipy.sparse import csr_array
+
+    dense = isinstance(X, np.ndarray)
+    return weights @ (term(X) if dense else csr_array((term(X.data), X.indices, X.indptr), X.shape, np.float64))
 
 
 def read_targets(y: Any, n_rows: int, n_classes: int | None, dtype: Any) -> np.ndarray:
@@ -81,7 +116,7 @@ def read_pairs(pairs: Any, n_rows: int) -> np.ndarray:
 def read_groups(groups: Any, X: Any, fields: np.ndarray) -> np.ndarray:
     """Prior groups counted from 0. By default a field of several columns is one, and the rest share one."""
     if groups is None:
-        groups = np.where(np.bincount(fields + 1, column_counts(X) > 0)[fields + 1] > 1, fields, -1)
+        groups = np.where(np.bincount(fields + 1, column_counts(X)[: len(fields)] > 0)[fields + 1] > 1, fields, -1)
     groups = np.asarray(groups)
     if groups.shape != fields.shape:
         raise ValueError(f"groups must have a label for each of the {len(fields)} columns, not shape {groups.shape}")

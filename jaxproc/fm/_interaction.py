@@ -8,20 +8,25 @@ kernel, whose recursion takes in one feature at a time (Blondel et al. 2016).
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from itertools import pairwise
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
+from jaxproc._core.backend import unfused
 from jaxproc._core.indexing import EXACT
 from jaxproc._core.slabs import scan_slabs
 
-# This many entries of a row fuse into one pass; more would slow compilation for little gain.
-_UNROLLED_ENTRIES = 16
+# A row of up to this many entries is one pass. A longer one is a loop, or compiling would be slow.
+_FUSED_ENTRIES = 16
+
+# Vectors with their order, or with an order for each factor. Any further axis holds other models, side by side.
+Factors = list[tuple[Any, Float[Array, "features rank ..."]]]
 
 
 @partial(jax.jit, static_argnames="order")
@@ -33,14 +38,7 @@ def interaction(V: ArrayLike, x: ArrayLike, order: int = 2) -> Float[Array, "...
     V, x = _as_floats(V, x, order)
     if x.shape[-1:] != V.shape[:1]:
         raise ValueError(f"x has shape {x.shape}, but V has {len(V)} features")
-
-    def of_rows(x: Array) -> Array:
-        if order != 2:
-            return interaction_gathered(V, x.T, order)
-        sums = jnp.matmul(x, V, precision=EXACT)
-        return (_sum_over_rank(sums**2) - jnp.matmul(x**2, (V**2).sum(1), precision=EXACT)) / 2
-
-    return _by_slabs(of_rows, (x,), sum(V.shape))
+    return interactions([(order, V)], None, x)
 
 
 @partial(jax.jit, static_argnames="order")
@@ -52,45 +50,82 @@ def interaction_sparse(V: ArrayLike, indices: ArrayLike, values: ArrayLike, orde
     (V, values), indices = _as_floats(V, values, order), jnp.asarray(indices)
     if indices.shape != values.shape or not indices.ndim or not jnp.issubdtype(indices.dtype, jnp.integer):
         raise ValueError(f"indices must be integers of shape {values.shape}, not {indices.dtype} {indices.shape}")
+    return interactions([(order, V)], indices, values)
 
-    def term(index: Array, value: Array) -> Array:
-        value = jnp.where((value == 0) | ((index >= 0) & (index < len(V))), value, jnp.nan)
-        return value[:, None] * V.at[index].get(mode="clip", wrap_negative_indices=False)
 
-    return _by_slabs(
-        lambda *rows: _anova(term, [part.T for part in rows], order),
-        (indices, values),
-        2 * V.shape[1] + indices.shape[-1],
-    )
+def interactions(factors: Factors, indices: Array | None, values: Array) -> Array:
+    """The sum of the terms of all these factors. `indices` is None for dense rows."""
+    dtype = jnp.result_type(float, values, *(V for _, V in factors))
+
+    def of_rows(indices: Array | None, values: Array) -> Array:
+        term = _dense if indices is None else partial(_sparse, indices)
+        return reduce(jnp.add, (term(values.astype(dtype), order, V.astype(dtype)) for order, V in factors))
+
+    return _by_slabs(of_rows, (indices, values), max(V[0].size for _, V in factors) + values.shape[-1])
+
+
+def sum_of_vectors(V: Float[Array, "features rank"], indices: Array | None, values: Array) -> Float[Array, "rows rank"]:
+    """Σⱼ vⱼ·xⱼ: the term of order 1 for each factor alone."""
+    return interactions([(1, V[:, None])], indices, values)
 
 
 def interaction_gathered(vectors: Array, values: Float[Array, "entries rows"], order: int) -> Float[Array, " rows"]:
-    """`interaction` for each entry's own vector: (entries, rows, rank), or (entries, rank) if the rows share them."""
-    return _anova(lambda value, vector: value[:, None] * vector, (values, vectors), order)
+    """`interaction` for each entry's own vector: (entries, rows, rank)."""
+    return _sum_over_rank(_anova(lambda value, vector: value[:, None] * vector, (values, vectors), order)[-1])
 
 
-def _anova(term: Callable[..., Float[Array, "rows rank"]], entries: Any, order: int) -> Float[Array, " rows"]:
-    """The recursion. Unlike the difference of squares, it loses no digits when one feature is much the largest."""
+def _dense(x: Array, order: Any, V: Array) -> Array:
+    if isinstance(order, tuple):
+        return reduce(jnp.add, (_dense(x, own, V[:, np.equal(order, own)]) for own in sorted(set(order))))
+    flat, shape = V.reshape(len(V), -1), (len(x), *V.shape[1:])
+    if order > 2:
+        return _sum_over_rank(_anova(jnp.outer, (x.T, flat), order)[-1].reshape(shape))
+    sums = _sum_over_rank(jnp.matmul(x, flat, precision=EXACT).reshape(shape) ** order)
+    return sums if order == 1 else (sums - jnp.matmul(x**2, (V**2).sum(1), precision=EXACT)) / 2
+
+
+def _sparse(indices: Array, values: Array, order: Any, V: Array) -> Array:
+    orders = np.broadcast_to(order, V.shape[:0:-1]).T.ravel()
+
+    def term(index: Array, value: Array) -> Array:
+        value = jnp.where((value == 0) | ((index >= 0) & (index < len(V))), value, jnp.nan)
+        return value[:, None] * V.reshape(len(V), -1).at[index].get(mode="clip", wrap_negative_indices=False)
+
+    # Left to itself, XLA would hand the recursion to the library that sums, and store every lookup for it.
+    @unfused
+    def terms() -> Array:
+        *lower, result = _anova(term, (indices.T, values.T), orders.max())
+        for own in set(orders) - {orders.max()}:
+            result = jnp.where(orders == own, lower[own - 1], result)
+        return result
+
+    return _sum_over_rank(terms().reshape(len(values), *V.shape[1:]))
+
+
+def _anova(term: Callable[..., Array], entries: Any, order: int) -> list[Array]:
+    """Each order's sums. Unlike the difference of squares, they lose no digits to one large feature."""
 
     def take_in(sums: list[Array], entry: Any) -> tuple[list[Array], None]:
         new = term(*entry)
         return [sums[0] + new] + [own + lower * new for lower, own in pairwise(sums)], None
 
     zero = jnp.zeros_like(jax.eval_shape(term, *(jax.ShapeDtypeStruct(part.shape[1:], part.dtype) for part in entries)))
-    sums, _ = jax.lax.scan(take_in, [zero] * order, entries, unroll=_UNROLLED_ENTRIES)
-    return _sum_over_rank(sums[-1])
+    return jax.lax.scan(take_in, [zero] * order, entries, unroll=len(entries[0]) <= _FUSED_ENTRIES or 4)[0]
 
 
-def _sum_over_rank(terms: Array) -> Array:
-    """As a product with ones, since XLA's CPU reductions over a short last axis are several times slower."""
+def _sum_over_rank(terms: Float[Array, "rows rank ..."]) -> Array:
+    """A last axis is summed by a product with ones, since XLA's CPU reductions over a short one are much slower."""
     rank = terms.shape[1]
-    return terms[:, 0] if rank == 1 else jnp.matmul(terms, jnp.ones(rank, terms.dtype), precision=EXACT)
+    if rank == 1 or terms.ndim > 2:
+        return terms.sum(1)
+    return jnp.matmul(terms, jnp.ones(rank, terms.dtype), precision=EXACT)
 
 
-def _by_slabs(of_rows: Callable[..., Array], parts: tuple[Array, ...], numbers_per_row: int) -> Array:
-    shape = parts[0].shape[:-1]
-    rows = [part.reshape(math.prod(shape), part.shape[-1]) for part in parts]
-    return scan_slabs(lambda _, slab, real: (None, of_rows(*slab)), None, rows, numbers_per_row)[1].reshape(shape)
+def _by_slabs(of_rows: Callable[..., Array], parts: tuple[Array | None, Array], numbers_per_row: int) -> Array:
+    shape = parts[1].shape[:-1]
+    rows = jax.tree.map(lambda part: part.reshape(math.prod(shape), part.shape[-1]), parts)
+    results = scan_slabs(lambda _, slab, real: (None, of_rows(*slab)), None, rows, numbers_per_row)[1]
+    return results.reshape(shape + results.shape[1:])
 
 
 def _as_floats(V: ArrayLike, x: ArrayLike, order: int) -> tuple[Array, Array]:

@@ -27,7 +27,7 @@ class StepInfo(NamedTuple):
 def predict_proba(params: Params, rows: Rows, cutpoints: Any = None) -> Float[Array, "n classes"]:
     """Each class's probability under the probit model. More than two classes need a solver's `cutpoints`."""
     scores = predict(params, rows)
-    return class_probabilities(scores, _cutpoints(cutpoints, rows, scores.dtype))
+    return jnp.stack(class_probabilities(scores, _cutpoints(cutpoints, rows, scores.dtype)), 1)
 
 
 @jax.jit

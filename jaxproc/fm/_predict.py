@@ -1,13 +1,14 @@
 """ŷ(x) = w₀ + Σⱼ wⱼxⱼ + the interactions of each order."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxproc._core.indexing import EXACT
-from jaxproc.fm._interaction import interaction, interaction_sparse
+from jaxproc.fm._interaction import Factors, interactions, sum_of_vectors
 from jaxproc.fm._rows import Rows
 
 
@@ -31,29 +32,33 @@ def predict(params: Params, rows: Rows) -> Float[Array, " n"]:
     w, V = jnp.asarray(params.w), jnp.asarray(params.V)
     if w.shape != (rows.n_features,) or V.ndim not in (2, 3) or V.shape[-2] != rows.n_features:
         raise ValueError(f"w has shape {w.shape} and V {V.shape}, but the rows have {rows.n_features} features")
-    scores = [score(Params(params.w0, w, V), shelf.indices, shelf.values) for shelf in rows.shelves]
+    return scores_of(params.w0, by_order(Params(params.w0, w, V)), rows)
+
+
+def scores_of(w0: Any, factors: Factors, rows: Rows) -> Array:
+    return w0 + _by_shelves(partial(interactions, factors), rows)
+
+
+def row_sums(table: Float[Array, "features k"], rows: Rows) -> Float[Array, "n k"]:
+    """Σⱼ table[j]·xⱼ for each row."""
+    return _by_shelves(partial(sum_of_vectors, table), rows)
+
+
+def _by_shelves(of_rows: Callable[[Array | None, Array], Array], rows: Rows) -> Array:
+    parts = [of_rows(shelf.indices, shelf.values) for shelf in rows.shelves]
     if rows.shelves[0].rows is None:
-        return scores[0]
-    result = jnp.full((len(rows), *scores[0].shape[1:]), params.w0, scores[0].dtype)
+        return parts[0]
+    result = jnp.zeros((len(rows), *parts[0].shape[1:]), parts[0].dtype)
     places = jnp.concatenate(jax.tree.leaves([shelf.rows for shelf in rows.shelves]))
-    return result.at[places].set(jnp.concatenate(scores), mode="drop")
+    return result.at[places].set(jnp.concatenate(parts), mode="drop")
 
 
-def by_order(V: Array) -> list[tuple[int, Array]]:
-    """Each order of interaction, with its vectors."""
-    return list(enumerate(V if V.ndim == 3 else [V], 2))
+def by_order(params: Params) -> Factors:
+    """Each order of interaction, with its vectors. The linear term is that of order 1."""
+    _, w, V = params
+    return list(enumerate([w[:, None], *(V if V.ndim == w.ndim + 2 else [V])], 1))
 
 
 def score(params: Params, indices: Array | None, values: Array) -> Array:
     """ŷ for rows with any leading axes. `indices` is None for dense ones."""
-    w0, w, V = params
-    factors = by_order(V)
-    if indices is None:
-        return sum(
-            (interaction(matrix, values, order) for order, matrix in factors),
-            w0 + jnp.matmul(values, w, precision=EXACT),
-        )
-    # The linear term is the interaction of order 1.
-    return sum(
-        (interaction_sparse(matrix, indices, values, order) for order, matrix in [(1, w[:, None]), *factors]), w0
-    )
+    return params.w0 + interactions(by_order(params), indices, values)

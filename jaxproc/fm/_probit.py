@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import ndtr, ndtri
+from jax.scipy.special import erfc, ndtr, ndtri
 from jaxtyping import Array, Float, Int
 
+from jaxproc._core.backend import unfused
 from jaxproc._core.indexing import take
 
 # Past this many standard deviations float32 underflows. There the tail is near enough exponential, and is rescaled.
@@ -73,9 +74,9 @@ class Interval(NamedTuple):
         return self.sign * jnp.where(self.stretch > 1, self.edge - (self.high - value) / self.stretch, value)
 
 
-def class_probabilities(scores: Float[Array, " n"], cutpoints: Float[Array, " classes-1"]) -> Float[Array, "n classes"]:
-    """Each from the nearer tail, so that small ones keep their digits."""
+def class_probabilities(scores: Float[Array, "n ..."], cutpoints: Float[Array, "classes-1 ..."]) -> list[Array]:
+    """For each class. Each comes from the nearer tail, so that small ones keep their digits."""
     distances = cutpoints[:, None] - scores
-    tails = [0, *jnp.where(distances > 0, -1, 1) * ndtr(-jnp.abs(distances)), 0]
-    passed = [False, *(distances > 0), True]
-    return jnp.stack([(passed[c + 1] != passed[c]) + (tails[c + 1] - tails[c]) for c in range(len(cutpoints) + 1)], 1)
+    tails = unfused(lambda own: erfc(jnp.abs(own) * 0.5**0.5))(distances)
+    tails, passed = [0, *jnp.where(distances > 0, -0.5, 0.5) * tails, 0], [False, *(distances > 0), True]
+    return [(passed[c + 1] != passed[c]) + (tails[c + 1] - tails[c]) for c in range(len(cutpoints) + 1)]

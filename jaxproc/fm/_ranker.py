@@ -7,7 +7,8 @@ import numpy as np
 
 from jaxproc._core.checks import require
 from jaxproc._core.padding import bucket_size
-from jaxproc.fm._estimator import FMEstimator, mean_of_draws
+from jaxproc.fm._batches import find_fields
+from jaxproc.fm._estimator import FMEstimator
 from jaxproc.fm._input import read_counts, read_pairs
 from jaxproc.fm._rows import as_pairs
 
@@ -45,13 +46,12 @@ class FMRanker(FMEstimator):
         if pairs_val is not None:
             held_out = X if X_val is None else self._read(X_val)
             validation = as_pairs(held_out, pairs_val, pad_to=bucket_size(len(pairs_val))), loss
-        return self._train(
-            X, as_pairs(X, pairs, sample_weight=weights, pad_to=bucket_size(len(pairs))), validation, None
-        )
+        rows = as_pairs(X, pairs, sample_weight=weights, pad_to=bucket_size(len(pairs)))
+        return self._train(find_fields(X), rows, validation, None)
 
     def predict(self, X: Any) -> np.ndarray:
         """Scores, of which only the order has a meaning."""
-        return self._over_draws(X, mean_of_draws)
+        return self._mean_response(X)
 
     def score(self, X: Any, pairs: Any) -> float:
         """The part of the pairs that are put in the right order. A tie counts half."""

@@ -8,7 +8,6 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import check_array
 
 from jaxproc._core.checks import require
-from jaxproc.fm._estimator import mean_of_draws
 from jaxproc.fm._supervised import SupervisedFM, tails
 
 
@@ -21,10 +20,10 @@ class FMRegressor(RegressorMixin, SupervisedFM):
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The mean over the draws. With `return_std`, also the spread of a new y, which includes the noise."""
         if not return_std:
-            mean = self._over_draws(X, mean_of_draws)
+            mean = self._mean_response(X)
             return self._origin + self._unit * mean
         self._require_draws("the spread")
-        mean, variance = self._over_draws(X, lambda scores: (mean_of_draws(scores), scores.var(0, dtype=np.float64)))
+        mean, variance = self._over_draws(X, lambda scores: (scores.mean(0, float), scores.var(0, float)))
         return self._origin + self._unit * mean, self._unit * np.sqrt(variance + np.mean(self._noise() ** 2))
 
     def predict_interval(self, X: Any, level: float = 0.9, noise: bool = True) -> np.ndarray:

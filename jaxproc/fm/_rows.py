@@ -8,8 +8,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxproc._core.padding import close_bucket_size
-from jaxproc.fm._batches import Layout, find_fields, lay_out
-from jaxproc.fm._input import read_groups, read_matrix, read_pairs, read_targets, read_weights
+from jaxproc.fm._batches import find_fields
+from jaxproc.fm._input import column_sums, read_groups, read_matrix, read_pairs, read_targets, read_weights
+from jaxproc.fm._layout import Layout, lay_out
 
 _NO_TARGETS = "these rows have no targets; give y to as_rows. Pairs are for SGD"
 
@@ -122,10 +123,9 @@ def as_rows(
     X = read_matrix(X, settle_format=y is not None)
     size, weights = _padded_size(X.shape[0], pad_to), read_weights(sample_weight, X.shape[0]).astype(X.dtype)
     if y is None:
-        return _assemble(X, 1, size, None, weights, None, None)
+        return jax.device_put(_assemble(X, 1, size, None, weights, None, None))
     y, fields = read_targets(y, X.shape[0], n_classes, X.dtype), find_fields(X)
-    layout = lay_out(X, fields, size) if sweeps else None
-    return _assemble(X, 1, size, y, weights, _columns(X, weights, read_groups(groups, X, fields), layout), n_classes)
+    return rows_to_fit(X, y, weights, n_classes, read_groups(groups, X, fields), fields if sweeps else None, size)
 
 
 def as_pairs(X: Any, pairs: Any, *, sample_weight: Any = None, pad_to: int | None = None) -> Rows:
@@ -134,11 +134,20 @@ def as_pairs(X: Any, pairs: Any, *, sample_weight: Any = None, pad_to: int | Non
     pairs = read_pairs(pairs, X.shape[0])
     X, weights = X[pairs.ravel()], read_weights(sample_weight, len(pairs)).astype(X.dtype)
     columns = _columns(X, np.repeat(weights, 2), np.zeros(X.shape[1], np.int32), None)
-    return _assemble(X, 2, _padded_size(len(pairs), pad_to), None, weights, columns, None)
+    return jax.device_put(_assemble(X, 2, _padded_size(len(pairs), pad_to), None, weights, columns, None))
+
+
+def rows_to_fit(
+    X: Any, y: np.ndarray, weights: np.ndarray, n_classes: int | None, groups: np.ndarray, fields: Any, size: int
+) -> Rows:
+    """For input that is already checked. Without `fields` there is no layout for sweeps."""
+    y, weights = y.astype(X.dtype if n_classes is None else np.int32), weights.astype(X.dtype)
+    layout = None if fields is None else lay_out(X, fields, weights, size)
+    return jax.device_put(_assemble(X, 1, size, y, weights, _columns(X, weights, groups, layout), n_classes))
 
 
 def rows_to_predict(X: Any, size: int) -> Rows:
-    """For a matrix that `read_matrix` has already checked."""
+    """For a matrix that `read_matrix` has already checked. The rows stay on the host."""
     return _assemble(X, 1, size, None, np.ones(X.shape[0], X.dtype), None, None)
 
 
@@ -151,14 +160,16 @@ def _padded_size(n_rows: int, pad_to: int | None) -> int:
 def _assemble(X: Any, together: int, size: int, y: Any, weights: np.ndarray, columns: Any, n_classes: Any) -> Rows:
     y, weights, mask = jax.tree.map(lambda part: _padded(part, size), (y, weights, np.ones(len(weights), bool)))
     shelves = _shelves(X, together, size)
-    return jax.device_put(Rows(shelves, y, weights, mask, columns, X.shape[1], n_classes))
+    return Rows(shelves, y, weights, mask, columns, X.shape[1], n_classes)
 
 
 def _columns(X: Any, weights: np.ndarray, groups: np.ndarray, layout: Layout | None) -> Columns:
-    weights, squared = weights.astype(np.float64), X.astype(np.float64) ** 2
-    bounded = squared.minimum(1) if hasattr(X, "tocsr") else np.minimum(squared, 1)
-    load = (weights @ bounded).sum() / (weights.sum() or 1)
-    sums = {"counts": weights @ (X != 0), "squares": weights @ squared, "row_load": load}
+    weights = weights.astype(np.float64)
+    counts = squares = bounded = column_sums(X, weights, lambda x: x != 0)
+    if isinstance(X, np.ndarray) or (X.data != 1).any():
+        squares = column_sums(X, weights, lambda x: np.square(x, dtype=np.float64))
+        bounded = column_sums(X, weights, lambda x: np.square(x.clip(-1, 1)))
+    sums = {"counts": counts, "squares": squares, "row_load": bounded.sum() / (weights.sum() or 1)}
     parts: dict[str, Any] = {name: np.asarray(part, X.dtype) for name, part in sums.items()} | {"groups": groups}
     return Columns(**parts, layout=layout, n_groups=close_bucket_size(int(groups.max()) + 1))
 

@@ -1,24 +1,34 @@
 """A fit under way, on the host: its chains, the draws that it keeps, and when it stops."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import count
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
 from jaxtyping import Array
 
 from jaxproc._core.loop import progress_bar
-from jaxproc.fm._als import ALSState, als_step
-from jaxproc.fm._gibbs import WARM_UP, GibbsState, gibbs_step
-from jaxproc.fm._loss import StepInfo, predict_proba
-from jaxproc.fm._predict import predict
+from jaxproc.fm._als import ALSState, als_sweep
+from jaxproc.fm._draws import Stack, part_of_mean, stacks
+from jaxproc.fm._gibbs import WARM_UP, gibbs_sweep
+from jaxproc.fm._loss import StepInfo
 from jaxproc.fm._rows import Rows
-from jaxproc.fm._sgd import sgd_epoch
+from jaxproc.fm._sgd import SGDState, sgd_epoch
+from jaxproc.fm._sweep import Fitted
 
 # A smaller relative gain in the validation loss does not count as one.
 _LEAST_GAIN = 1e-4
+
+# Each sweep hands its scores to the next. They are worked out afresh this often, before rounding errors add up.
+_SWEEPS_BETWEEN_REFRESHES = 25
+
+_BYTES_OF_STACKS_TO_KEEP = 1 << 27
+_STACKS: "WeakKeyDictionary[Run, list[Stack]]" = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -44,7 +54,7 @@ class Validation:
     patience: int | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Run:
     seed: int
     states: list[Any]
@@ -65,6 +75,12 @@ class Run:
     def draws(self) -> list[Any]:
         return [state for states in self.kept.values() for state in states]
 
+    def stacked_draws(self, n_entries: int) -> list[Stack]:
+        """Small stacks are kept for the next prediction."""
+        if self not in _STACKS and len(self.draws) * self.draws[0].params.V.nbytes <= _BYTES_OF_STACKS_TO_KEEP:
+            _STACKS[self] = stacks(self.draws)
+        return _STACKS.get(self) or stacks(self.draws, n_entries)
+
     def on(self, rows: Rows) -> "Run":
         """The run, ready to go on with these rows."""
         checksum = _checksum(rows)
@@ -78,9 +94,10 @@ class Run:
         total = None if validation is None else _summed_responses(self.draws, validation.rows)
         best, best_step = states, self.steps
         infos: list[StepInfo] = []
+        chains = [_chain(state, rows, self.seed, self.steps, number) for number, state in enumerate(states)]
         with progress_bar("FM fit", progress, total=n_steps) as bar:
             for step in range(self.steps + 1, self.steps + n_steps + 1):
-                moves = [_advance(state, rows, key_words(self.seed, step, c)) for c, state in enumerate(states)]
+                moves = [next(chain) for chain in chains]
                 # The step before is checked while this one runs.
                 objectives += _checked(infos, step - 1)
                 states, infos = [state for state, _ in moves], [info for _, info in moves]
@@ -114,18 +131,22 @@ def as_key(words: Any) -> Array:
     return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
-def response(state: Any, rows: Rows) -> Array:
-    """What predictions average: ŷ, or each class's probability."""
-    if state.cutpoints is None:
-        return predict(state.params, rows)
-    return predict_proba(state.params, rows, state.cutpoints)
+def _chain(state: Any, rows: Rows, seed: int, steps: int, number: int) -> Iterator[tuple[Any, StepInfo]]:
+    fitted = None
+    for step in count(steps):
+        if not isinstance(state, SGDState) and (fitted is None or step % _SWEEPS_BETWEEN_REFRESHES == 0):
+            fitted = Fitted.of(state.params, rows)
+        state, info, fitted = _advance(state, rows, fitted, key_words(seed, step + 1, number))
+        yield state, info
 
 
-@jax.jit
-def _advance(state: Any, rows: Rows, words: Array) -> tuple[Any, StepInfo]:
+@partial(jax.jit, donate_argnames="fitted")
+def _advance(state: Any, rows: Rows, fitted: Any, words: Array) -> tuple[Any, ...]:
+    if isinstance(state, SGDState):
+        return *sgd_epoch(as_key(words), state, rows), None
     if isinstance(state, ALSState):
-        return als_step(state, rows)
-    return (gibbs_step if isinstance(state, GibbsState) else sgd_epoch)(as_key(words), state, rows)
+        return als_sweep(state, rows, fitted)
+    return gibbs_sweep(as_key(words), state, rows, fitted)
 
 
 def _checksum(rows: Rows) -> int:
@@ -138,7 +159,9 @@ def _checksum(rows: Rows) -> int:
 
 
 def _summed_responses(states: list[Any], rows: Rows) -> Any:
-    return sum(np.asarray(response(state, rows), np.float64) for state in states)
+    return (
+        len(states) * sum(np.asarray(part_of_mean(own, rows), np.float64) for own in stacks(states, 0)) if states else 0
+    )
 
 
 def _checked(infos: list[StepInfo], step: int) -> list[float]:

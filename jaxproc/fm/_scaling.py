@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
-from jaxproc.fm._input import column_counts
+from jaxproc.fm._input import column_sums
 from jaxproc.fm._predict import Params
 
 
@@ -23,9 +23,9 @@ class Scaling(NamedTuple):
         """For the columns that most rows have, but for those of 0 and 1. None if there are no such columns."""
         if not isinstance(X, np.ndarray) and (X.data == 1).all():
             return None
-        common = np.flatnonzero((weights @ (X != 0) > weights.sum() / 2) & (column_counts(X) > 1))
-        values = (X[:, common] if isinstance(X, np.ndarray) else X[:, common].toarray())[weights > 0]
-        varied = ((values != 0) & (values != 1)).any(0) & (values != values[0]).any(0)
+        common = np.flatnonzero(column_sums(X, weights, lambda x: x != 0) > weights.sum() / 2)
+        values = np.asfortranarray((X[:, common] if isinstance(X, np.ndarray) else X[:, common].toarray())[weights > 0])
+        varied = ((values != 0) & (values != 1)).any(0) & (values != values[0]).any(0) & ((values != 0).sum(0) > 1)
         if not varied.any():
             return None
         chosen, values, shares = common[varied], values[:, varied], weights[weights > 0] / weights.sum()
@@ -37,7 +37,18 @@ class Scaling(NamedTuple):
     def apply(self, X: Any) -> Any:
         if isinstance(X, np.ndarray):
             return (X - self.centres) / self.scales
-        return (X - csr_array(np.ones((X.shape[0], 1))) @ csr_array(self.centres[None])) @ diags_array(1 / self.scales)
+        chosen = np.flatnonzero((self.centres != 0) | (self.scales != 1))
+        entries = np.flatnonzero((X.indices >= chosen.min(initial=X.shape[1])) & (X.indices <= chosen.max(initial=0)))
+        columns, data = X.indices[entries].astype(int), X.data.copy()
+        centres = self.centres[columns]
+        if np.count_nonzero(centres) < X.shape[0] * np.count_nonzero(self.centres):  # zeros become entries
+            return (X - csr_array(np.ones((X.shape[0], 1))) @ csr_array(self.centres[None])) @ diags_array(
+                1 / self.scales
+            )
+        data[entries] = (data[entries] - centres) / self.scales[columns]
+        X = csr_array((data, X.indices, X.indptr), X.shape)
+        X.has_canonical_format = True
+        return X
 
     def undo(self, params: Params) -> Params:
         """The parameters that give the same ŷ for the columns as they were. Only order 2 may have been centred."""

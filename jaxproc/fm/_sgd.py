@@ -153,7 +153,7 @@ def _score_entries(params: Params, first: int, values: Array) -> Array:
     by_entry = values.T.reshape(values.shape[-1], -1)
     terms = [
         interaction_gathered(vectors[first : first + values.size].reshape(*by_entry.shape, -1), by_entry, order)
-        for order, vectors in [(1, params.w[:, None]), *by_order(params.V)]
+        for order, vectors in by_order(params)
     ]
     return sum(terms, params.w0).reshape(values.T.shape[1:]).T
 

@@ -14,12 +14,13 @@ from jaxproc._core.labels import is_missing
 from jaxproc._core.padding import bucket_size
 from jaxproc.fm._als import als_init
 from jaxproc.fm._batches import find_fields
+from jaxproc.fm._draws import scores
 from jaxproc.fm._estimator import FMEstimator
 from jaxproc.fm._gibbs import Prior, gibbs_init
 from jaxproc.fm._input import read_counts, read_groups, read_matrix
 from jaxproc.fm._inspection import split_r_hat
-from jaxproc.fm._predict import Params, predict
-from jaxproc.fm._rows import Rows, as_rows, rows_to_predict
+from jaxproc.fm._predict import Params
+from jaxproc.fm._rows import Rows, rows_to_fit, rows_to_predict
 from jaxproc.fm._run import Thinning
 
 _ROWS_FOR_R_HAT = 256
@@ -73,19 +74,18 @@ class SupervisedFM(FMEstimator):
             aside = self._set_aside(y, np.flatnonzero(weights))
             held_out, weights = (X[aside], y[aside], weights[aside]), np.where(aside, 0, weights)
         X, y, weights = _settled(X, y, weights)
+        fields = find_fields(X)
         if not self._resuming:
             given = self.groups if self.groups is not None or self.encoder_ is None else self.encoder_.groups_
-            own = X[:, : self._width]
-            self.groups_ = read_groups(given, own, find_fields(own))
-        groups = np.pad(self.groups_, (0, X.shape[1] - self._width))
-        layout: dict[str, Any] = {"groups": groups, "pad_to": bucket_size(len(y)), "sweeps": self.solver != "sgd"}
-        rows = as_rows(X, y, n_classes=self._n_classes(), sample_weight=weights, **layout)
-        self._train(X, rows, None if held_out is None else self._validation(*held_out), self._thinning(rows))
+            self.groups_ = read_groups(given, X, fields[: self._width])
+        groups, to_sweep = np.pad(self.groups_, (0, X.shape[1] - self._width)), None if self.solver == "sgd" else fields
+        rows = rows_to_fit(X, y, weights, self._n_classes(), groups, to_sweep, bucket_size(len(y)))
+        self._train(fields, rows, None if held_out is None else self._validation(*held_out), self._thinning(rows))
 
         self.r_hat_ = np.nan
         if self.solver == "mcmc" and self.n_chains > 1 and len(self._run.kept) >= 4:
             some = X[:: -(-X.shape[0] // _ROWS_FOR_R_HAT)]
-            self.r_hat_ = float(self._over_draws_of_matrix(some, self._r_hat, _scores).max())
+            self.r_hat_ = float(self._over_draws_of_matrix(some, lambda block: block, self._r_hat, scores).max())
         return self
 
     @property
@@ -97,7 +97,7 @@ class SupervisedFM(FMEstimator):
     def r_hat(self, X: Any) -> np.ndarray:
         """Split R-hat of each row's score. Near 1, the chains agree and their spread can be trusted."""
         self._require_draws("R-hat", 4)
-        return self._over_draws(X, self._r_hat, _scores)
+        return self._over_draws(X, self._r_hat, scores)
 
     def _learn_targets(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Check y, and unless resuming, learn its scale or classes."""
@@ -146,24 +146,20 @@ class SupervisedFM(FMEstimator):
         def loss(responses: np.ndarray) -> float:
             return float(np.average(self._losses(responses[: len(y)], y), weights=weights))
 
-        return rows_to_predict(X, bucket_size(len(y))), loss
+        return jax.device_put(rows_to_predict(X, bucket_size(len(y)))), loss
 
     def _require_draws(self, what: str, least: int = 2) -> None:
         check_is_fitted(self)
         if self._fitted_structure["solver"] != "mcmc" or len(self._run.kept) < least:
             raise ValueError(f"{what} needs a fit with solver='mcmc' that kept at least {least} draws of each chain")
 
-    def _r_hat(self, scores: np.ndarray) -> np.ndarray:
-        return split_r_hat(scores.reshape(len(self._run.kept), len(self._run.states), -1))
+    def _r_hat(self, by_draw: np.ndarray) -> np.ndarray:
+        return split_r_hat(by_draw.reshape(len(self._run.kept), len(self._run.states), -1))
 
 
 def tails(level: float) -> np.ndarray:
     require_level(level)
     return np.array([1 - level, 1 + level]) / 2
-
-
-def _scores(state: Any, rows: Rows) -> jax.Array:
-    return predict(state.params, rows)
 
 
 def _settled(X: Any, y: np.ndarray, weights: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray]:

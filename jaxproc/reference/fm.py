@@ -1,6 +1,7 @@
 """Factorization machines."""
 
-from itertools import combinations
+import math
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
@@ -60,7 +61,10 @@ def objective(params: Any, x: Any, y: Any, l2: Any, weights: Any = 1.0, cutpoint
 def als_sweep(
     params: Any, X: Any, y: Any, l2: Any, order: Any, weights: Any = 1.0, cutpoints: Any = None
 ) -> tuple[float, np.ndarray, np.ndarray]:
-    """w₀, then each weight, then each factor of each feature, one at a time. `order` lists the columns to update."""
+    """Each parameter in turn: w₀; each feature's weight and first block of factors; then each further block.
+
+    The factors are in the fewest blocks of one length, at most ten. `order` lists the columns to update.
+    """
     (w0, w, V), X = (np.array(part, float) for part in params), csc_array(X, dtype=float)
     weights = np.broadcast_to(np.asarray(weights, float), len(y))
     scores = w0 + X @ w + ((X @ V) ** 2 - X**2 @ V**2).sum(1) / 2
@@ -72,17 +76,18 @@ def als_sweep(
         residual = (norm.pdf(low) - norm.pdf(high)) / (norm.cdf(high) - norm.cdf(low))
     shift = np.average(residual, weights=weights)
     residual = residual - shift
-    for line, values in enumerate([w, *V.T]):
-        sums, penalty = X @ values, float(l2[line > 0])
-        for j in order:
+    table, rank = np.column_stack([w, V]), V.shape[1]
+    sums, length = X @ table, math.ceil(rank / math.ceil(rank / 10))
+    for lines in np.split(np.arange(1 + rank), range(1 + length, 1 + rank, length)):
+        for j, line in product(order, lines):
             rows, x = X.indices[X.indptr[j] : X.indptr[j + 1]], X.data[X.indptr[j] : X.indptr[j + 1]]
-            slope = x * (sums[rows] - values[j] * x) if line else x
+            slope, penalty = x * (sums[rows, line] - table[j, line] * x) if line else x, float(l2[int(line > 0)])
             weighted = weights[rows] * slope
-            change = (weighted @ residual[rows] - penalty * values[j]) / (weighted @ slope + penalty)
-            values[j] += change
+            change = (weighted @ residual[rows] - penalty * table[j, line]) / (weighted @ slope + penalty)
+            table[j, line] += change
             residual[rows] -= change * slope
-            sums[rows] += change * x
-    return float(w0 + shift), w, V
+            sums[rows, line] += change * x
+    return float(w0 + shift), table[:, 0], table[:, 1:]
 
 
 def _anova(terms: np.ndarray, order: int) -> np.ndarray:

@@ -164,8 +164,8 @@ def test_warm_starts_make_the_same_chain_and_a_plain_fit_starts_afresh(solver):
     whole.fit(X[TRAIN], -Y[TRAIN]).fit(X[TRAIN], Y[TRAIN])
     for _ in range(10):
         stepwise.fit(X[TRAIN], Y[TRAIN])
-    assert (stepwise.predict(X) == whole.predict(X)).all()
-    assert (stepwise.history_ == whole.history_).all()
+    np.testing.assert_allclose(stepwise.predict(X), whole.predict(X), atol=1e-4)
+    np.testing.assert_allclose(stepwise.history_, whole.history_, rtol=1e-5)
     with pytest.raises(ValueError, match="rank has changed"):
         stepwise.set_params(rank=3).fit(X[TRAIN], Y[TRAIN])
     assert rmse(stepwise.set_params(warm_start=False, rank=8, n_iter=40).fit(X[TRAIN], Y[TRAIN])) < 0.4

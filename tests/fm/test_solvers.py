@@ -12,7 +12,6 @@ import pytest
 from scipy import sparse, stats
 
 from jaxproc import fm
-from jaxproc._core.indexing import sum_pair_by
 from jaxproc.fm._probit import Interval
 from jaxproc.reference import fm as reference
 from tests.fm.data import mixed, one_hot, ratings
@@ -45,24 +44,28 @@ def test_a_sweep_is_the_references_and_never_raises_the_objective(kind, n_classe
     assert state.params.V.dtype == rows.dtype
 
 
-def test_a_sweep_over_tiled_rows(rng):
-    X, y, _ = ratings(n_rows=17_001)
-    X = sparse.hstack([X, rng.normal(size=(17_001, 1)), sparse.random_array((17_001, 3), density=0.01, rng=rng)])
-    weights = rng.random(17_001)
-    rows = fm.as_rows(X, y, sample_weight=weights, pad_to=17_010)
-    assert rows.columns.layout.row_order is not None
-    before = fm.als_init(KEY, rows, 2, 1.0, 2.0)
+@pytest.mark.parametrize(("backend", "rank"), [("cpu", 2), ("cpu", 13), ("gpu", 2)])
+def test_a_sweep_in_slabs_and_in_blocks_of_factors(backend, rank, rng, form_for):
+    form_for(backend, slab_numbers=1 << 12)
+    X, y, _ = ratings(n_rows=5001)
+    X = sparse.hstack([X, rng.normal(size=(5001, 1)), sparse.random_array((5001, 30), density=0.01, rng=rng)])
+    weights = rng.random(5001) * (rng.random(5001) < 0.9)
+    rows = fm.as_rows(X, y, sample_weight=weights, pad_to=5010)
+    before = fm.als_init(KEY, rows, rank, 1.0, 2.0)
     state, info = fm.als_step(before, rows)
-    assert_close(
-        state.params, reference.als_sweep(before.params, X, y, (1, 2), rows.columns.sweep_order, weights), 1e-4
-    )
+    expected = reference.als_sweep(before.params, X, y, (1, 2), rows.columns.sweep_order, weights)
+    assert_close(state.params, expected, 1e-4)
     assert_close(info.objective, reference.objective(state.params, X.toarray(), y, (1, 2), weights), 1e-5)
 
 
-def test_the_accelerators_form_of_the_sweeps_sums(rng, monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    pair, ids = rng.normal(size=(2, 1000)), rng.integers(7, size=1000)
-    assert_close(sum_pair_by(*jnp.asarray(pair), jnp.asarray(ids), 7), [np.bincount(ids, own) for own in pair], 1e-5)
+def test_a_bag_of_words_has_few_tiers_and_little_padding(rng):
+    shares = 1 / np.arange(10, 5010)
+    words = rng.choice(5000, (8000, 30), p=shares / shares.sum())
+    X = sparse.csr_array((np.ones(words.size), (np.repeat(np.arange(8000), 30), words.ravel())))
+    columns = fm.as_rows(X, np.zeros(8000)).columns
+    assert len(columns.layout.tiers) <= 3
+    assert sum(tier.tiles.scaled.size for tier in columns.layout.tiers) < 4 * X.nnz
+    assert sorted(columns.sweep_order) == np.unique(words).tolist()
 
 
 @pytest.mark.parametrize("n_classes", [None, 3])
