@@ -5,12 +5,14 @@ the same, and only come more slowly.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
 from jax.custom_batching import sequential_vmap
+from jax.experimental.scheduling_groups import xla_metadata_call
 from jax.experimental.xla_metadata import set_xla_metadata
+
+from jaxproc._core.derivatives import with_derivatives_of
 
 
 def on_cpu() -> bool:
@@ -20,22 +22,25 @@ def on_cpu() -> bool:
 
 def unfused(function: Callable[..., Any]) -> Callable[..., Any]:
     """On the CPU, the function's arguments and results are stored, and not worked out wherever they are used."""
-    return _with_hints(function) if on_cpu() else function
+    if not on_cpu():
+        return function
+    return lambda *arguments: set_xla_metadata(jax.jit(function)(*arguments), inlineable="false")
 
 
 def native(function: Callable[..., Any]) -> Callable[..., Any]:
     """A loop of many small steps, compiled for the CPU as one function. Otherwise each operation pays a dispatch.
 
-    The function must take every traced value as an argument, and hold no scatter, sort, or large sum or matrix
-    product, since those need XLA's run time. Its derivatives and batches would hold scatters, so derivatives come
-    from the plain function, and a batch is one call after another.
+    The function must take every traced value as an argument, and hold no `cond`, scatter, sort, or large sum
+    or matrix product, since those need XLA's run time. Its derivatives and batches would hold scatters, so
+    derivatives come from the plain function, and a batch is one call after another.
     """
     if not on_cpu():
         return function
-    call = jax.custom_jvp(sequential_vmap(_with_hints(function, xla_cpu_small_call="true")))
-    call.defjvp(partial(jax.jvp, function))
-    return call
 
+    @sequential_vmap
+    def call(*arguments: Any) -> Any:
+        # XLA aborts on a native function that does not use one of its arguments, so they are also its results.
+        whole = xla_metadata_call(lambda *own: (function(*own), own), inlineable="false", xla_cpu_small_call="true")
+        return jax.lax.optimization_barrier(whole(*arguments))[0]
 
-def _with_hints(function: Callable[..., Any], **hints: str) -> Callable[..., Any]:
-    return lambda *arguments: set_xla_metadata(jax.jit(function)(*arguments), inlineable="false", **hints)
+    return with_derivatives_of(function, call)

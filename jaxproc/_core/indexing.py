@@ -5,12 +5,13 @@ serialises. So each block of rows has bins of its own, and the blocks are summed
 """
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, Shaped
 
-from jaxproc._core.backend import on_cpu
+from jaxproc._core.backend import native, on_cpu, unfused
 from jaxproc._core.padding import from_blocks, in_blocks
 
 # Accelerators multiply float32 matrices with a 10-bit mantissa unless told otherwise.
@@ -23,15 +24,30 @@ def take(table: Array, ids: Array) -> Array:
 
 
 def total(values: Shaped[Array, " n"]) -> Shaped[Array, ""]:
-    """The sum, by way of a matrix product: on the CPU, `sum` is ten times slower at the end of a long expression."""
-    return jnp.matmul(in_blocks(values, 256), jnp.ones(256, values.dtype), precision=EXACT).sum()
+    """The sum. On the CPU, a plain `sum` is ten times slower at the end of a long expression."""
+    return unfused(jnp.sum)(values)
+
+
+def put(table: Array, place: Int[Array, ""], row: Array) -> Array:
+    """`table.at[place].set(row)` for one place in range, and with no scatter, so that a native loop can hold it."""
+    return jax.lax.dynamic_update_index_in_dim(table, row, place, 0, allow_negative_indices=False)
 
 
 def sum_by(values: Shaped[Array, "n ..."], ids: Int[Array, " n"], size: int) -> Shaped[Array, "size ..."]:
     """The sum of the values with each id."""
-    length = _block_length(size)
-    bins = jnp.zeros((-(-len(ids) // length) * size, *values.shape[1:]), values.dtype)
-    return add_at(bins, _bin_numbers(ids, size, length), values).reshape(-1, size, *values.shape[1:]).sum(0)
+    if size == 1 and values.ndim == 1:
+        return total(values)[None]
+    return (
+        add_at(*bins_for(ids, size, values.shape[1:], values.dtype), values).reshape(-1, size, *values.shape[1:]).sum(0)
+    )
+
+
+def bins_for(
+    ids: Int[Array, " n"], size: int, shape: tuple[int, ...], dtype: Any, shortest: int = 1
+) -> tuple[Array, Int[Array, " n"]]:
+    """Empty bins of this shape, `size` of them for each block of rows; and each row's bin."""
+    length = max(_block_length(size), 1 << shortest.bit_length())
+    return jnp.zeros((-(-len(ids) // length) * size, *shape), dtype), _bin_numbers(ids, size, length)
 
 
 def add_at(table: Array, ids: Int[Array, "..."], values: Array) -> Array:
@@ -47,13 +63,17 @@ def accumulate(sums: Array, ids: Int[Array, " n"], values: Array, most: int) -> 
 def look_up(table: Shaped[Array, "size ..."], ids: Int[Array, " n"]) -> Shaped[Array, "n ..."]:
     """`table[ids]`, arranged so that its gradient is `sum_by`."""
     size = len(table)
+    if size == 1:
+        return jnp.broadcast_to(table, (len(ids), *table.shape[1:]))
     blocks = -(-len(ids) // _block_length(size))
     copies = jnp.broadcast_to(table, (blocks, *table.shape)).reshape(blocks * size, *table.shape[1:])
     return take(copies, _bin_numbers(ids, size, _block_length(size)))
 
 
 def rank_by(ids: Int[Array, " n"], size: int) -> Int[Array, " n"]:
-    """How many earlier rows have each row's id. Ten times faster than a sort on the CPU."""
+    """How many earlier rows have each row's id. Either form is many times faster than a sort."""
+    if on_cpu():
+        return native(_count_in_turn)(jnp.zeros(size, jnp.int32), ids)
     length = max(32, math.isqrt(8 * size))
     blocks = in_blocks(ids, length)
     counts = jax.vmap(lambda block: jnp.zeros(size, jnp.int32).at[block].add(1))(blocks)
@@ -62,9 +82,17 @@ def rank_by(ids: Int[Array, " n"], size: int) -> Int[Array, " n"]:
     return from_blocks(before_block + same.sum(-1, dtype=jnp.int32), len(ids))
 
 
+def _count_in_turn(counts: Array, ids: Array) -> Array:
+    def count(counts: Array, own: Array) -> tuple[Array, Array]:
+        counts = put(counts, own, take(counts, own) + 1)
+        return counts, take(counts, own) - 1  # read after the update, which can then be in place
+
+    return jax.lax.scan(count, counts, ids, unroll=4)[1]
+
+
 def _block_length(size: int) -> int:
     return 1 << max(8, (16 * size).bit_length())
 
 
 def _bin_numbers(ids: Array, size: int, length: int) -> Array:
-    return ids if len(ids) <= length else jnp.arange(len(ids), dtype=ids.dtype) // length * size + ids
+    return ids if len(ids) <= length else (jnp.arange(len(ids), dtype=ids.dtype) >> int(math.log2(length))) * size + ids

@@ -1,9 +1,13 @@
 """Padding, so that arrays split into equal blocks and data sets of similar size share compiled code."""
 
+import math
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
+
+_ALIGNMENT = 64
 
 
 def bucket_size(size: int) -> int:
@@ -16,6 +20,15 @@ def close_bucket_size(size: int) -> int:
     """The size to pad a short axis to, where each place costs a pass over the data: 3 or a quarter more at most."""
     step = 1 << max(size.bit_length() - 3, 2)
     return -(-max(size, 1) // step) * step
+
+
+def padded(values: np.ndarray, size: int, fill: Any = 0, dtype: Any = None) -> np.ndarray:
+    """A copy with `size` rows, aligned so that JAX's CPU back end takes it without copying it again."""
+    shape, dtype = (size, *values.shape[1:]), np.dtype(dtype or values.dtype)
+    memory = np.empty(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
+    result = np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
+    result[: len(values)], result[len(values) :] = values, fill
+    return result
 
 
 def in_blocks(array: Array, length: int, **padding: Any) -> Array:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxproc._core.padding import close_bucket_size
+from jaxproc._core.padding import close_bucket_size, padded
 from jaxproc.fm._batches import find_fields
 from jaxproc.fm._input import column_sums, read_groups, read_matrix, read_pairs, read_targets, read_weights
 from jaxproc.fm._layout import Layout, lay_out
@@ -158,7 +158,7 @@ def _padded_size(n_rows: int, pad_to: int | None) -> int:
 
 
 def _assemble(X: Any, together: int, size: int, y: Any, weights: np.ndarray, columns: Any, n_classes: Any) -> Rows:
-    y, weights, mask = jax.tree.map(lambda part: _padded(part, size), (y, weights, np.ones(len(weights), bool)))
+    y, weights, mask = jax.tree.map(lambda part: padded(part, size), (y, weights, np.ones(len(weights), bool)))
     shelves = _shelves(X, together, size)
     return Rows(shelves, y, weights, mask, columns, X.shape[1], n_classes)
 
@@ -178,7 +178,7 @@ def _shelves(X: Any, together: int, size: int) -> tuple[Shelf, ...]:
     """Rows go on one shelf unless a few long ones would make it mostly padding. `together` rows stay side by side."""
     middle = () if together == 1 else (together,)
     if isinstance(X, np.ndarray):
-        return (Shelf(None, _padded(X.reshape(len(X) // together, *middle, X.shape[1]), size), None),)
+        return (Shelf(None, padded(X.reshape(len(X) // together, *middle, X.shape[1]), size), None),)
     lengths = np.diff(X.indptr).reshape(-1, together).max(1)
     if lengths.max(initial=0) * len(lengths) <= 2 * lengths.sum() + (1 << 16):
         return (Shelf(*_entries(X, middle, size), None),)
@@ -186,7 +186,7 @@ def _shelves(X: Any, together: int, size: int) -> tuple[Shelf, ...]:
     shelves = []
     for rows in (np.flatnonzero(kinds == kind).astype(np.int32) for kind in np.unique(kinds)):
         count, own = close_bucket_size(len(rows)), X[(together * rows[:, None] + np.arange(together)).ravel()]
-        shelves.append(Shelf(*_entries(own, middle, count), _padded(rows, count, size)))
+        shelves.append(Shelf(*_entries(own, middle, count), padded(rows, count, size)))
     return tuple(shelves)
 
 
@@ -200,10 +200,4 @@ def _entries(X: Any, middle: tuple[int, ...], size: int) -> tuple[Any, Any]:
         filled = np.arange(width) < counts[:, None]
         indices, values = np.zeros(filled.shape, np.int32), np.zeros(filled.shape, X.dtype)
         indices[filled], values[filled] = X.indices, X.data
-    return _padded(indices.reshape(-1, *middle, width), size), _padded(values.reshape(-1, *middle, width), size)
-
-
-def _padded(array: np.ndarray, size: int, fill: int = 0) -> Any:
-    if len(array) == size:
-        return array
-    return np.concatenate([array, np.full((size - len(array), *array.shape[1:]), fill, array.dtype)])
+    return padded(indices.reshape(-1, *middle, width), size), padded(values.reshape(-1, *middle, width), size)

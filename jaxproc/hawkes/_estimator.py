@@ -161,7 +161,7 @@ class HawkesProcess(Saveable, BaseEstimator):
         self.history_ = np.asarray(state.history, float)[: self.n_iter_]
         self.types_ = np.arange(log.n_types) if log.labels.type_names is None else log.labels.type_names
         self.time_unit_ = log.labels.time_unit
-        self.n_events_ = int(log.scored.sum())
+        self.n_events_ = int(np.count_nonzero(log.scored))
         free = np.asarray(state.free)
         excites = free[:, len(data.exposure) :].any() or self.adjacency_.any()
         self.aic_ = 2 * (int(free.sum()) + len(state.shape.learned) * bool(excites) - self.log_likelihood_)

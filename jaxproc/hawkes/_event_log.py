@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxproc._core.checks import require
 from jaxproc._core.labels import as_text
-from jaxproc._core.padding import bucket_size
+from jaxproc._core.padding import bucket_size, padded
 from jaxproc.hawkes._clock import Clock, split
 from jaxproc.hawkes._events import Events, with_measure
 from jaxproc.hawkes._marks import MarkMeasure, SparseMarks
@@ -73,12 +73,17 @@ class EventLog:
     @property
     def counts(self) -> np.ndarray:
         """The number of scored events of each type."""
-        return np.bincount(self.types[self.scored], minlength=self.n_types)
+        return np.bincount(self._only_scored(self.types), minlength=self.n_types)
 
     @property
     def gaps(self) -> np.ndarray:
         """Between the scored events of each sequence."""
-        return np.diff(self.times[self.scored])[np.diff(self.sequence[self.scored]) == 0]
+        gaps = np.diff(self._only_scored(self.times))
+        return gaps if len(self.labels.starts) == 1 else gaps[np.diff(self._only_scored(self.sequence)) == 0]
+
+    def _only_scored(self, values: np.ndarray) -> np.ndarray:
+        scored = self.scored
+        return values if scored.all() else values[scored]
 
     @classmethod
     def of(cls, events: Events) -> "EventLog":
@@ -241,11 +246,6 @@ class EventLog:
         if size < len(self):
             raise ValueError(f"cannot pad {len(self)} rows to {size}")
 
-        def padded(values: np.ndarray, dtype: Any, fill: Any = 0) -> Any:
-            result = np.empty((size, *values.shape[1:]), dtype)
-            result[: len(self)], result[len(self) :] = values, fill
-            return result
-
         labels, dtype = self.labels, self.dtype
         ends = labels.lengths[0] if len(labels.lengths) == 1 else labels.lengths[self.sequence]
         times, calendar = np.minimum(self.times, ends), labels.calendar
@@ -254,23 +254,28 @@ class EventLog:
             if labels.schedule is None
             else calendar.cells(times, self.sequence, closing=times >= ends * (1 - _ROUNDING))
         )
-        sequence = None if len(labels.lengths) == 1 else padded(self.sequence, np.int32, len(labels.lengths) - 1)
-        clock = Clock(*split(padded(times, np.float64, labels.lengths[-1]), dtype), sequence)
+        sequence = None if len(labels.lengths) == 1 else padded(self.sequence, size, len(labels.lengths) - 1, np.int32)
+        last_high, last_low = split(labels.lengths[-1], dtype)
+        high, low, until_end = (
+            padded(own, size, fill, dtype) for own, fill in [(times, last_high), (times[:0], last_low), (times[:0], 0)]
+        )
+        np.subtract(times, high[: len(self)], out=low[: len(self)])  # in place, since fresh memory costs more than sums
+        np.subtract(ends, times, out=until_end[: len(self)])
         marks = self.marks
         if marks is not None:
-            marks = _sparse_marks(marks, size, dtype) if hasattr(marks, "tocsr") else padded(marks, dtype)
+            marks = _sparse_marks(marks, size, dtype) if hasattr(marks, "tocsr") else padded(marks, size, 0, dtype)
         host: dict[str, Any] = {
-            "clock": clock,
-            "until_end": padded(ends - times, dtype),
-            "types": padded(self.types, np.int32),
-            "mask": padded(self.scored, bool),
-            "sizes": None if self.sizes is None else padded(self.sizes, dtype),
+            "clock": Clock(high, low, sequence),
+            "until_end": until_end,
+            "types": padded(self.types, size, 0, np.int32),
+            "mask": padded(self.scored, size, 0, bool),
+            "sizes": None if self.sizes is None else padded(self.sizes, size, 0, dtype),
             "marks": marks,
             "mark_mass": np.ones((), dtype),
             "mark_moment": np.ones((self.n_types, 1), dtype),
             "exposure": calendar.exposure(labels.lengths).astype(dtype),
-            "cells": None if cells is None else padded(cells, np.int32),
-            "rows": padded(self.rows, np.int32, np.arange(len(self), size)),
+            "cells": None if cells is None else padded(cells, size, 0, np.int32),
+            "rows": padded(self.rows, size, np.arange(len(self), size), np.int32),
         }
         events = Events(
             **jax.device_put(host), mark_measure=self.mark_measure, labels=replace(labels, n_rows=len(self))

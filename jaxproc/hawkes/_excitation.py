@@ -9,20 +9,19 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float
 
+from jaxproc._core.backend import native, on_cpu, unfused
+from jaxproc._core.derivatives import jvp_of_moving, moves, with_derivatives_of
 from jaxproc._core.indexing import EXACT, look_up, take
 from jaxproc._core.padding import from_blocks, in_blocks
 from jaxproc._core.slabs import scan_slabs
 from jaxproc.hawkes._clock import Clock
 from jaxproc.hawkes._events import Events
+from jaxproc.hawkes._loops import sums_loop
 from jaxproc.hawkes._marks import SparseMarks
-from jaxproc.hawkes._recurrence import Memory, Past, faded_sums, inherit
-
-# XLA's CPU back end compiles a loop into one native function if its body touches under about 1 KiB.
-# That allows a state of this many bytes over the unrolled steps.
-_NATIVE_LOOP_BYTES = 96
+from jaxproc.hawkes._recurrence import Memory, Past, faded_sums, gaps, inherit, lags_since_last_block, signed_fades
+from jaxproc.hawkes._unmarked import unmarked_excitation
 
 Visit = Callable[[Any, Float[Array, "rows components types"], Any, Array], tuple[Any, Any]]
 
@@ -52,17 +51,39 @@ def sweep(decays: Float[Array, " components"], events: Events, visit: Visit, car
 def excitation(decay: Float[Array, ""], adjacency: Float[Array, "types types"], events: Events) -> Array:
     """A[sᵢ]·R[i] for each event."""
     if events.marks is None:
-        return _unmarked(decay, decay * adjacency.T, events.clock, events.sizes, events.types)
-    return excitation_through_sums(decay, adjacency, events)
+        return unmarked_excitation(decay, decay * adjacency.T, events.clock, events.sizes, events.types)
+    return _marked_excitation(decay, adjacency, events)
 
 
 def excitation_through_sums(decay: Float[Array, ""], adjacency: Array, events: Events) -> Array:
     """`excitation` by way of R, which keeps float32's full accuracy however long the memory is."""
+    return _with_sums(decay, adjacency, events)[0]
 
-    def weigh(_: None, sums: Array, types: Array, real: Array) -> tuple[None, Array]:
-        return None, (look_up(adjacency, types) * sums[:, 0]).sum(-1)
+
+def _with_sums(decay: Array, adjacency: Array, events: Events) -> tuple[Array, Float[Array, "n types"]]:
+    def weigh(_: None, sums: Array, types: Array, real: Array) -> tuple[None, Any]:
+        return None, (_weighed(adjacency, types, sums[:, 0]), sums[:, 0])
 
     return sweep(decay[None], events, weigh, None, events.types)[1]
+
+
+def _weighed(adjacency: Array, types: Array, sums: Array) -> Array:
+    return jnp.matmul(look_up(adjacency, types) * sums, jnp.ones(len(adjacency), sums.dtype), precision=EXACT)
+
+
+_marked_excitation = jax.custom_jvp(excitation_through_sums)
+
+
+@partial(_marked_excitation.defjvp, symbolic_zeros=True)
+def _marked_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
+    """While the events stay put there is no backward pass: A's derivative is R, and forward mode serves β."""
+    (decay, adjacency, events), (d_decay, d_adjacency, d_events) = primals, tangents
+    if moves(d_events):
+        return jvp_of_moving(excitation_through_sums, primals, tangents)
+    at_decay = partial(_with_sums, adjacency=adjacency, events=events)
+    (value, sums), (slope, _) = jax.jvp(at_decay, (decay,), (jnp.ones_like(decay),))
+    change = slope * d_decay if moves(d_decay) else jnp.zeros_like(value)
+    return value, change + _weighed(d_adjacency, events.types, sums) if moves(d_adjacency) else change
 
 
 def _one_hot(sources: tuple[Array, Array | None], memory: Memory) -> Array:
@@ -73,8 +94,22 @@ def _one_hot(sources: tuple[Array, Array | None], memory: Memory) -> Array:
 
 
 def _without_marks(decay: Array, past: Past, clock: Clock, sources: Any) -> tuple[Past, Array]:
+    return with_derivatives_of(_in_lanes, _lane_by_lane if on_cpu() else _in_lanes)(decay, past, clock, sources)
+
+
+def _in_lanes(decay: Array, past: Past, clock: Clock, sources: Any) -> tuple[Past, Array]:
     now, sums = faded_sums(decay, past, clock, sources, lambda source: Memory.of_event(_one_hot(source, past.memory)))
     return now, sums.earlier
+
+
+def _lane_by_lane(decay: Array, past: Past, clock: Clock, sources: Any) -> tuple[Past, Array]:
+    size = len(clock.high)
+    length = next((own for own in (256, 200, 128, 100) if size % own == 0), 256)  # padding would slow each pass
+    fades = in_blocks(unfused(signed_fades)(decay, gaps(past, clock)), length, constant_values=-1)
+    long_fades = signed_fades(decay, lags_since_last_block(past, clock.in_blocks(length)))
+    lanes = fades, long_fades, jax.tree.map(lambda part: in_blocks(part, length), sources)
+    memory, sums = native(sums_loop)(past.memory, lanes)
+    return Past(memory, clock.at(-1)), from_blocks(sums, size)
 
 
 def _through_sparse_marks(decay: Array, events: Events, marks: SparseMarks) -> Array:
@@ -111,63 +146,3 @@ def _through_dense_marks(decay: Array, past: Past, clock: Clock, sources: Any, m
     past, inherited, since = inherit(decay, past, clock, own)
     seen = jax.tree.map(lambda state: einsum("cid,cvd->civ", marks, state), inherited)
     return past, from_blocks(near + seen.after(since.fade(decay), since.tied).earlier, size)
-
-
-def _by_target(decay: Array, jumps: Array, clock: Clock, sizes: Array | None, types: Array, unroll: int = 0) -> Array:
-    """The memory is each target type's excitation, and an event adds its own type's row of `jumps`.
-
-    A positive `unroll` asks for one loop over all the events, in place of lanes.
-    """
-
-    def write(event: tuple[Array, Array | None]) -> Memory:
-        jump, size = take(jumps, event[0]), event[1]
-        return Memory.of_event(jump if size is None else size * jump)
-
-    def run(past: Past, slab: Any, real: Array) -> tuple[Past, Array]:
-        clock, sizes, types = slab
-        past, sums = faded_sums(decay, past, clock, (types, real * (1 if sizes is None else sizes)), write, types)
-        return past, sums.earlier
-
-    past = Past.empty(clock, (len(jumps),))
-    if unroll:
-        return faded_sums(decay, past, clock, (types, sizes), write, types, True, unroll)[1].earlier
-    return scan_slabs(run, past, (clock, sizes, types), 4)[1]
-
-
-@jax.custom_jvp
-def _unmarked(decay: Array, jumps: Array, clock: Clock, sizes: Array | None, types: Array) -> Array:
-    """On the CPU, one native loop over all events beats lanes while the memory is small."""
-    unroll = min(2, _NATIVE_LOOP_BYTES // (len(jumps) * jumps.dtype.itemsize))
-    return jax.lax.platform_dependent(
-        decay, jumps, clock, sizes, types, cpu=partial(_by_target, unroll=unroll), default=_by_target
-    )
-
-
-@partial(_unmarked.defjvp, symbolic_zeros=True)
-def _unmarked_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
-    """Derivatives for which reverse mode stores no states.
-
-    The sum is linear in the jumps and in the sizes. Delaying a parent by dt multiplies its size by 1 + β·dt,
-    and delaying a child multiplies its sum by 1 − β·dt. β is one number, so forward mode serves it.
-    """
-    decay, jumps, clock, sizes, types = primals
-    d_decay, d_jumps, d_clock, d_sizes, _ = tangents
-
-    def moves(tangent: Any) -> bool:
-        return tangent is not None and not isinstance(tangent, SymbolicZero)
-
-    if moves(d_decay):
-        value, slope = jax.jvp(lambda rate: _by_target(rate, *primals[1:]), (decay,), (jnp.ones_like(decay),))
-        change = slope * d_decay
-    else:
-        value = _by_target(*primals)
-        change = jnp.zeros_like(value)
-    if moves(d_jumps):
-        change += _by_target(decay, d_jumps, clock, sizes, types)
-    parent_changes = [d_sizes] if moves(d_sizes) else []
-    for delay in filter(moves, d_clock[:2]):
-        parent_changes.append(decay * delay * (1 if sizes is None else sizes))
-        change -= decay * delay * value
-    if parent_changes:
-        change += _by_target(decay, jumps, clock, sum(parent_changes[1:], parent_changes[0]), types)
-    return value, change

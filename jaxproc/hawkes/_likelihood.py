@@ -44,16 +44,16 @@ def compensator(params: Params, events: Events) -> Float[Array, ""]:
 
 def exact_log_likelihood(params: Params, events: Events) -> float:
     """ℓ summed in float64 on the host. At a million events a float32 total resolves only 0.1."""
-    rates, *expected = (np.asarray(terms, np.float64) for terms in _exact_terms(params, events))
+    rates, *expected = map(np.asarray, _exact_terms(params, events))
     with np.errstate(divide="ignore"):
-        return float(np.log(rates[np.asarray(events.mask)]).sum() - sum(terms.sum() for terms in expected))
+        return float(np.log(rates, dtype=float).sum() - sum(terms.sum(dtype=float) for terms in expected))
 
 
 @jax.jit
 def _exact_terms(params: Params, events: Events) -> tuple[Array, ...]:
     params, events = align(params, events)
     excited = sum_over_components(lambda decay, adjacency: excitation_through_sums(decay, adjacency, events), params)
-    return background(params, events) + excited, *_expected_counts(params, events)
+    return jnp.where(events.mask, background(params, events) + excited, 1), *_expected_counts(params, events)
 
 
 def _expected_counts(params: Params, events: Events) -> tuple[Array, Array]:

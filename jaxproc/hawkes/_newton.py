@@ -1,5 +1,6 @@
 """Newton's method with lower bounds, for the concave problems of all types at once."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import cho_factor, cho_solve
 from jaxtyping import Array, Bool, Float
 
+from jaxproc._core.backend import unfused
 from jaxproc._core.indexing import EXACT
 from jaxproc.hawkes._em import maximise
 from jaxproc.hawkes._problem import Problem, Weights
@@ -38,10 +40,10 @@ def solve(problem: Problem, shares: Weights, tolerance: Any, best_gain: Any) -> 
     """Step until one more step is expected to gain less than `tolerance`."""
 
     def step(carry: tuple[Solution, Array]) -> tuple[Solution, Array]:
-        (shares, gain, _), steps = carry
-        gradient, direction, promise = newton_direction(problem, shares)
-        length, gained = _line_search(problem, shares, gradient, direction)
-        gain += gained.sum()
+        (shares, _, _), steps = carry
+        gradient, direction, promise, rates = newton_direction(problem, shares)
+        length, gained = _line_search(problem, rates, gradient, direction)
+        gain = problem.gain(shares, rates) + gained.sum()
         enough = jnp.maximum(tolerance, _ROUGHNESS * (best_gain - gain))
         return Solution(problem.admit(shares + length[:, None] * direction), gain, promise < enough), steps + 1
 
@@ -50,10 +52,11 @@ def solve(problem: Problem, shares: Weights, tolerance: Any, best_gain: Any) -> 
         return ~solution.converged & jnp.isfinite(solution.gain) & (steps < _MAX_STEPS)
 
     # Newton's method only doubles a share that is far too small, where one EM step puts its scale right.
-    shares = em_update(problem, problem.admit(shares))
-    start = Solution(shares, problem.gain(shares), jnp.array(False))
-    solution, _ = jax.lax.while_loop(unfinished, step, (start, jnp.array(0)))
-    return solution._replace(gain=problem.gain(solution.shares))
+    # With many features an EM step is also far cheaper, and a few of them save some of Newton's.
+    em_steps = 1 + min(shares.shape[1] // 16, 12)
+    shares = jax.lax.fori_loop(0, em_steps, lambda _, shares: em_update(problem, shares), problem.admit(shares))
+    start = Solution(shares, jnp.zeros((), shares.dtype), jnp.array(False))
+    return jax.lax.while_loop(unfinished, step, (start, jnp.array(0)))[0]
 
 
 def em_update(problem: Problem, shares: Weights) -> Weights:
@@ -61,11 +64,11 @@ def em_update(problem: Problem, shares: Weights) -> Weights:
     return problem.admit(maximise(expected, problem.price, problem.ridge))
 
 
-def newton_direction(problem: Problem, shares: Weights) -> tuple[Weights, Weights, Float[Array, ""]]:
-    """The gradient, the best step within the bounds by the quadratic model, and the gain that it promises."""
-    gradient, information = problem.curvature(shares)
+def newton_direction(problem: Problem, shares: Weights) -> tuple[Weights, Weights, Float[Array, ""], Array]:
+    """The gradient, the best step within the bounds by the quadratic model, the gain that it promises, and the rates."""
+    gradient, information, rates = problem.curvature(shares)
     direction, promise = jax.vmap(_maximise_quadratic)(gradient, information, problem.lower - shares, problem.free)
-    return gradient, direction, promise.sum()
+    return gradient, direction, promise.sum(), rates
 
 
 def standardise(information: Array) -> tuple[Array, Array]:
@@ -130,15 +133,20 @@ def _maximise_quadratic(gradient: Array, information: Array, lowest: Array, free
     return jnp.where(end.step <= lowest, 1 + 1e-6, 1) * end.step * scale, end.value + end.left
 
 
-def _line_search(problem: Problem, shares: Weights, gradient: Weights, direction: Weights) -> tuple[Array, Array]:
+def _line_search(problem: Problem, rates: Array, gradient: Weights, direction: Weights) -> tuple[Array, Array]:
     """Each type's best step length and its gain, summed from changes so that float32 can resolve it."""
-    change = problem.combine(direction) / problem.rates(shares)
-    bends = [(jnp.log1p(length * change) - length * change).sum(-1) for length in _STEP_LENGTHS]
-    lengths = jnp.array(_STEP_LENGTHS, shares.dtype)
-    gains = (
-        problem.tiling.sum_by_type(jnp.stack(bends, -1))
-        + lengths * (gradient * direction).sum(1, keepdims=True)
-        - lengths**2 * (problem.ridge * direction**2).sum(1, keepdims=True) / 2
-    )
-    gains = jnp.where(gains > 0, gains, 0)
-    return jnp.where(gains.max(1) > 0, lengths[gains.argmax(1)], 0), gains.max(1)
+    change, lengths = problem.combine(direction) / rates, jnp.array(_STEP_LENGTHS, rates.dtype)
+    slope, bend = (gradient * direction).sum(1), (problem.ridge * direction**2).sum(1)
+
+    def try_shorter(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        best_length, best, _, number = carry
+        length = lengths[number]
+        by_tile = unfused(partial(jnp.sum, axis=-1))(jnp.log1p(length * change) - length * change)
+        gain = problem.tiling.sum_by_type(by_tile) + length * slope - length**2 * bend / 2
+        better = gain > best
+        # The gain is concave, so it has passed its peak once it falls. Newton's own step should gain half the slope.
+        passed = ((gain < best) & (best > 0)) | (slope <= 0) | (jnp.abs(gain - slope / 2) < 0.01 * slope)
+        return jnp.where(better, length, best_length), jnp.where(better, gain, best), passed.all(), number + 1
+
+    start = jnp.zeros_like(slope), jnp.zeros_like(slope), jnp.array(False), 0
+    return jax.lax.while_loop(lambda carry: ~carry[2] & (carry[3] < len(lengths)), try_shorter, start)[:2]

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxproc._core.indexing import EXACT, rank_by, sum_by, take
+from jaxproc._core.indexing import EXACT, add_at, put, rank_by, sum_by, take, total
 from jaxproc._core.slabs import slab_length
 from jaxproc.hawkes._events import Events
 from jaxproc.hawkes._excitation import sweep
@@ -52,7 +52,7 @@ class Tiling(NamedTuple):
         size, n_types = len(events), events.n_types
         length = min(max(16, 1 << (size // (8 * n_types)).bit_length()), 512)
         needed = size // length + n_types
-        per_group = slab_length(needed, 4 * n_features * (length + n_features))
+        per_group = slab_length(needed, 2 * n_features * (length + n_features))
         n_tiles = -(-needed // per_group) * per_group
 
         kinds = jnp.where(events.mask, events.types, n_types)
@@ -101,40 +101,41 @@ class Problem(NamedTuple):
         """Each event's intensity over its type's mean rate, and 1 in the empty places."""
         return jnp.where(self.tiling.filled, self.combine(shares), 1)
 
-    def gain(self, shares: Weights) -> Float[Array, ""]:
+    def gain(self, shares: Weights, rates: Array | None = None) -> Float[Array, ""]:
         """The objective, less a Poisson fit's ℓ. That keeps it small enough for float32."""
         cost = (self.price * shares + self.ridge * shares**2 / 2).sum(1) - self.tiling.counts
-        return jnp.log(self.rates(shares)).sum() - cost.sum()
+        return total(jnp.log(self.rates(shares) if rates is None else rates)) - cost.sum()
 
     def gradient(self, shares: Weights) -> Weights:
-        return self._gradient(shares, self._totals(shares, _excess))
+        return self._gradient(shares, self._totals(shares, _excess)[0])
 
-    def curvature(self, shares: Weights) -> tuple[Weights, Float[Array, "types features features"]]:
-        """The gradient, and minus the Hessian."""
+    def curvature(self, shares: Weights) -> tuple[Weights, Float[Array, "types features features"], Array]:
+        """The gradient, minus the Hessian, and the rates, from one pass over the features."""
 
         def both(ratios: Array, filled: Array) -> tuple[Array, Array]:
             return _excess(ratios, filled), jnp.matmul(ratios, ratios.mT, precision=EXACT)
 
-        excess, information = self._totals(shares, both)
-        return self._gradient(shares, excess), information + jax.vmap(jnp.diag)(self.ridge)
+        (excess, information), rates = self._totals(shares, both)
+        return self._gradient(shares, excess), information + jax.vmap(jnp.diag)(self.ridge), rates
 
     def _gradient(self, shares: Weights, excess: Weights) -> Weights:
         return excess + (self.tiling.counts[:, None] - self.price) - self.ridge * shares
 
-    def _totals(self, shares: Weights, statistic: Callable[[Array, Array], Any]) -> Any:
-        """Each type's total of a statistic of its tiles of features[i]/rate[i]."""
+    def _totals(self, shares: Weights, statistic: Callable[[Array, Array], Any]) -> tuple[Any, Array]:
+        """Each type's total of a statistic of its tiles of features[i]/rate[i]; and the rates."""
 
-        def of_group(features: Array, filled: Array, types: Array) -> Any:
+        def of_group(features: Array, filled: Array, types: Array) -> tuple[Any, Array]:
             rates = jnp.where(filled, _combine(features, take(shares, types)), 1)
-            return statistic(features * (1 / rates)[:, None], filled.sum(-1).astype(rates.dtype))
+            return statistic(features * (1 / rates)[:, None], filled.sum(-1).astype(rates.dtype)), rates
 
-        def add(totals: Any, group: tuple[Array, Array, Array]) -> tuple[Any, None]:
-            return jax.tree.map(lambda total, part: total.at[group[2]].add(part), totals, of_group(*group)), None
+        def add(totals: Any, group: tuple[Array, Array, Array]) -> tuple[Any, Array]:
+            parts, rates = of_group(*group)
+            return jax.tree.map(lambda sums, part: add_at(sums, group[2], part), totals, parts), rates
 
         groups = self.features, self.tiling.filled, self.tiling.types
-        shapes = jax.eval_shape(of_group, *(part[0] for part in groups))
+        shapes, _ = jax.eval_shape(of_group, *(part[0] for part in groups))
         zeros = jax.tree.map(lambda part: jnp.zeros((len(shares), *part.shape[1:]), part.dtype), shapes)
-        return jax.lax.scan(add, zeros, groups)[0]
+        return jax.lax.scan(add, zeros, groups)
 
 
 def _excess(ratios: Array, filled: Array) -> Array:
@@ -195,12 +196,13 @@ def _tiled_features(events: Events, tiling: Tiling, decays: Array, mix: Callable
 
     def place(features: Array, sums: Array, columns: Any, real: Array) -> tuple[Array, None]:
         places, cells = columns
-        cells = jax.nn.one_hot(0 * places if cells is None else cells, len(events.exposure), dtype=events.dtype)
-        return features.at[places].set(jnp.hstack([cells, mix(sums)]), mode="drop"), None
+        options: Any = {"mode": "drop", "wrap_negative_indices": False}
+        features = features.at[places, len(events.exposure) :].set(mix(sums), **options)
+        return features.at[places, 0 if cells is None else cells].set(1, **options), None
 
     def turn(group: Array, features: Array) -> Array:
         turned = features[group].reshape(tiles, length, width).mT * take(scale, tiling.types[group])[..., None]
-        return features.at[group].set(turned)
+        return put(features, group, turned)
 
     empty = jnp.zeros((tiling.filled.size, width), events.dtype)
     features, _ = sweep(decays, events, place, empty, (tiling.places, events.cells))

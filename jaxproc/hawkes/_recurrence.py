@@ -17,11 +17,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from jaxproc._core.backend import on_cpu
 from jaxproc._core.indexing import take
 from jaxproc._core.padding import from_blocks, in_blocks
 from jaxproc.hawkes._clock import Clock, Lag
 
-_LONGEST_LANE = 512
+# The longest lane, and the steps of it to unroll. On an accelerator each step is a launch, and lanes are cheap.
+_CPU_LANE, _ACCELERATOR_LANE = (512, 1), (32, 4)
 
 
 class Memory(NamedTuple):
@@ -31,14 +33,19 @@ class Memory(NamedTuple):
     total: Array
 
     @classmethod
-    def of_event(cls, contribution: Array) -> "Memory":
-        return cls(jnp.zeros_like(contribution), contribution)
+    def of_event(cls, contribution: Array, size: Array | None = None) -> "Memory":
+        return cls(jnp.zeros_like(contribution), contribution if size is None else size * contribution)
 
     def after(self, fade: Array, tied: Array) -> "Memory":
         """The memory a moment later. `fade` and `tied` match its leading axes."""
         trailing = tuple(range(fade.ndim, self.total.ndim))
         total = jnp.expand_dims(fade, trailing) * self.total
         return Memory(jnp.where(jnp.expand_dims(tied, trailing), self.earlier, total), total)
+
+    def advance(self, signed_fade: Array, written: "Memory") -> "Memory":
+        """The memory at the next item, which adds `written`."""
+        tied = signed_fade < 0
+        return jax.tree.map(jnp.add, self.after(jnp.where(tied, -signed_fade, signed_fade), tied), written)
 
 
 class Past(NamedTuple):
@@ -52,6 +59,11 @@ class Past(NamedTuple):
         return cls(Memory.of_event(jnp.zeros(shape, clock.high.dtype)), clock.at(0))
 
 
+def signed_fades(decay: Float[Array, ""], lags: Lag) -> Float[Array, " n"]:
+    """exp(−β·lag). A tie travels as the sign: one array fewer for a loop to read."""
+    return jnp.where(lags.tied, -1, 1) * lags.fade(decay)
+
+
 def faded_sums(
     decay: Float[Array, ""],
     past: Past,
@@ -59,8 +71,6 @@ def faded_sums(
     items: Any,
     write: Callable[[Any], Memory] = lambda item: item,
     pick: Int[Array, " n"] | None = None,
-    one_lane: bool = False,
-    unroll: int = 1,
 ) -> tuple[Past, Memory]:
     """The memory at each item, for items in time order, where `write(item)` is what one item adds to it.
 
@@ -72,22 +82,18 @@ def faded_sums(
 
     def step(memory: Memory, inputs: tuple[Array, Any, Array | None]) -> tuple[Memory, Memory]:
         signed_fade, item, entry = inputs
-        tied = signed_fade < 0
-        memory = memory.after(jnp.where(tied, -signed_fade, signed_fade), tied)
-        memory = jax.tree.map(jnp.add, memory, write(item))
+        memory = memory.advance(signed_fade, write(item))
         return memory, read(memory, entry)
 
-    # A tie travels as the sign of the fade: one array fewer for the loop to read.
-    gap = clock.since(_shifted(clock, past.time))
-    signed_fade = jnp.where(gap.tied, -1, 1) * gap.fade(decay)
+    signed_fade = signed_fades(decay, gaps(past, clock))
+    size, (longest, unroll) = len(signed_fade), _CPU_LANE if on_cpu() else _ACCELERATOR_LANE
     run_lane = partial(jax.lax.scan, step, unroll=unroll)
-    size = len(signed_fade)
-    if one_lane or size <= _LONGEST_LANE:
+    if size <= longest:
         last, sums = run_lane(past.memory, (signed_fade, items, pick))
         return Past(last, clock.at(-1)), sums
 
     # The last lane is filled with ties whose items are zero, which `write` must turn into nothing.
-    length = min(math.isqrt(size), _LONGEST_LANE)
+    length = min(math.isqrt(size), longest)
     lanes = jax.tree.map(lambda leaf: in_blocks(leaf, length), (items, pick))
     empty = jax.tree.map(jnp.zeros_like, past.memory)
     last, own = jax.vmap(partial(run_lane, empty))((in_blocks(signed_fade, length, constant_values=-1), *lanes))
@@ -102,9 +108,16 @@ def inherit(decay: Float[Array, ""], past: Past, blocks: Clock, own: Memory) -> 
 
     `own` is what each block's own events leave at the time of its last one.
     """
-    ends = blocks.at(jnp.s_[:, -1])
-    now, left = faded_sums(decay, past, ends, own)
-    return now, _shifted(left, past.memory), blocks.since(_shifted(ends, past.time).at(jnp.s_[:, None]))
+    now, left = faded_sums(decay, past, blocks.at(jnp.s_[:, -1]), own)
+    return now, _shifted(left, past.memory), lags_since_last_block(past, blocks)
+
+
+def lags_since_last_block(past: Past, blocks: Clock) -> Lag:
+    return blocks.since(_shifted(blocks.at(jnp.s_[:, -1]), past.time).at(jnp.s_[:, None]))
+
+
+def gaps(past: Past, clock: Clock) -> Lag:
+    return clock.since(_shifted(clock, past.time))
 
 
 def _shifted(rows: Any, first: Any) -> Any:

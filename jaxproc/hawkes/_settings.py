@@ -67,14 +67,18 @@ def _held(values: Any, name: str, shapes: list[tuple[int, ...]]) -> np.ndarray |
 
 def check_fittable(log: EventLog) -> None:
     """Refuse events that cannot be fitted, and warn of those whose fit would mislead."""
-    n_events, n_types, gaps = log.scored.sum(), np.count_nonzero(log.counts), log.gaps
+    n_events, gaps = np.count_nonzero(log.scored), log.gaps
     if not n_events:
         raise ValueError("there are no events to fit")
-    if n_types > max(100, n_events / 2):
+    if log.n_types > 100 and (n_types := np.count_nonzero(log.counts)) > max(100, n_events / 2):
         raise ValueError(
             f"{n_events:,} events have {n_types:,} types. A column of ids is no type; a fine category suits marks"
         )
-    if len(gaps) >= 50 and 0.25 < np.mean(gaps == 0) < 1 and gaps[gaps > 0].min() > gaps.mean() / 2:
+    if (
+        len(gaps) >= 50
+        and 0.25 < np.count_nonzero(gaps == 0) / len(gaps) < 1
+        and gaps[gaps > 0].min() > gaps.mean() / 2
+    ):
         warnings.warn(
             f"the times are rounded to steps of {gaps[gaps > 0].min():.3g}, and {np.mean(gaps == 0):.0%} of the events "
             "are tied. Ties do not excite each other, so the fit understates the excitation. Use finer times, or "
