@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
+from jax.interpreters.ad import Zero
 from jaxtyping import Array
 
 Map = Callable[[Array], Array]
@@ -14,13 +15,17 @@ Map = Callable[[Array], Array]
 
 def moves(tangent: Any) -> bool:
     """Whether any part of a tangent may differ from 0."""
-    return not all(isinstance(leaf, SymbolicZero) for leaf in jax.tree.leaves(tangent))
+    return not all(map(_is_zero, jax.tree.leaves(tangent, _is_zero)))
+
+
+def _is_zero(tangent: Any) -> bool:
+    return isinstance(tangent, SymbolicZero | Zero)
 
 
 def jvp_of_moving(function: Callable[..., Any], primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
     """`jax.jvp` for tangents with symbolic zeros, which cost nothing."""
     leaves, structure = jax.tree.flatten(primals)
-    moving = {place: leaf for place, leaf in enumerate(jax.tree.leaves(tangents)) if moves(leaf)}
+    moving = {place: leaf for place, leaf in enumerate(jax.tree.leaves(tangents, _is_zero)) if moves(leaf)}
 
     def of_moving(own: dict[int, Array]) -> Any:
         return function(*structure.unflatten(own.get(place, leaf) for place, leaf in enumerate(leaves)))

@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, Shaped
 
-from jaxproc._core.backend import native, on_cpu, unfused
+from jaxproc._core.backend import on_cpu, unfused
+from jaxproc._core.native import native
 from jaxproc._core.padding import from_blocks, in_blocks
 
 # Accelerators multiply float32 matrices with a 10-bit mantissa unless told otherwise.
@@ -31,6 +32,15 @@ def total(values: Shaped[Array, " n"]) -> Shaped[Array, ""]:
 def put(table: Array, place: Int[Array, ""], row: Array) -> Array:
     """`table.at[place].set(row)` for one place in range, and with no scatter, so that a native loop can hold it."""
     return jax.lax.dynamic_update_index_in_dim(table, row, place, 0, allow_negative_indices=False)
+
+
+def put_all(values: Array, places: Int[Array, " n"]) -> Array:
+    """Each value at its place, where the places are a permutation."""
+    return (
+        jnp.zeros_like(values)
+        .at[places]
+        .set(values, mode="promise_in_bounds", wrap_negative_indices=False, unique_indices=True)
+    )
 
 
 def sum_by(values: Shaped[Array, "n ..."], ids: Int[Array, " n"], size: int) -> Shaped[Array, "size ..."]:
@@ -73,7 +83,7 @@ def look_up(table: Shaped[Array, "size ..."], ids: Int[Array, " n"]) -> Shaped[A
 def rank_by(ids: Int[Array, " n"], size: int) -> Int[Array, " n"]:
     """How many earlier rows have each row's id. Either form is many times faster than a sort."""
     if on_cpu():
-        return native(_count_in_turn)(jnp.zeros(size, jnp.int32), ids)
+        return count_on(jnp.zeros(size, jnp.int32), ids)
     length = max(32, math.isqrt(8 * size))
     blocks = in_blocks(ids, length)
     counts = jax.vmap(lambda block: jnp.zeros(size, jnp.int32).at[block].add(1))(blocks)
@@ -82,12 +92,26 @@ def rank_by(ids: Int[Array, " n"], size: int) -> Int[Array, " n"]:
     return from_blocks(before_block + same.sum(-1, dtype=jnp.int32), len(ids))
 
 
-def _count_in_turn(counts: Array, ids: Array) -> Array:
-    def count(counts: Array, own: Array) -> tuple[Array, Array]:
-        counts = put(counts, own, take(counts, own) + 1)
-        return counts, take(counts, own) - 1  # read after the update, which can then be in place
+def running_total(values: Shaped[Array, " n"]) -> Shaped[Array, " n"]:
+    """`cumsum`, but on the CPU one addition after another, which compiles in a tenth of the time."""
+    if not on_cpu():
+        return jnp.cumsum(values, dtype=values.dtype)
+    return native(lambda own: jax.lax.scan(lambda sum, value: (sum + value,) * 2, own[0] - own[0], own, unroll=8)[1])(
+        values
+    )
 
-    return jax.lax.scan(count, counts, ids, unroll=4)[1]
+
+def count_on(counts: Int[Array, " size"], ids: Int[Array, " n"]) -> Int[Array, " n"]:
+    """Each row in turn takes its id's count, and adds 1 to it. For the CPU."""
+
+    def count(number: Array, both: Array) -> Array:
+        own = take(ids, number)
+        both = put(both, len(counts) + number, take(both, own))
+        return put(both, own, take(both, own) + 1)
+
+    # The counts and the results are one array. With two, XLA would copy the counts at each step.
+    run = native(lambda both: jax.lax.fori_loop(0, len(ids), count, both, unroll=4))
+    return run(jnp.pad(counts, (0, len(ids))))[len(counts) :]
 
 
 def _block_length(size: int) -> int:

@@ -1,19 +1,21 @@
 """Exact simulation as a branching process, in a buffer of fixed size.
 
-Background events, and the children that a history is still to have, are born first. Then the buffer is a queue
-of parents. Their expected litters are laid end to end, and a unit-rate Poisson process along that line says
-who has the next child. Random numbers depend on the block count alone, so a larger buffer replays the same draw.
+The children that a history is still to have are born first. Then the buffer is a queue of parents, which
+background events top up in time order. The parents' expected litters are laid end to end, and a unit-rate Poisson
+process along that line says who has the next child. Random numbers depend on the block count alone, so a larger
+buffer replays the same draw.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxproc._core.indexing import take
+from jaxproc._core.backend import unfused
+from jaxproc._core.indexing import running_total, take
 from jaxproc.hawkes._clock import add_exactly
 from jaxproc.hawkes._params import Params
 from jaxproc.hawkes._pool import MarkPool, bisect
@@ -27,14 +29,25 @@ class Born(NamedTuple):
     high: Float[Array, " n"]
     low: Float[Array, " n"]
     types: Int[Array, " n"]
-    donors: Int[Array, " n"]
+    donors: Any
+    """None without a pool."""
     parents: Int[Array, " n"]
 
 
 class Buffer(NamedTuple):
     born: Born
     size: Int[Array, ""]
+    blocks: Int[Array, ""]
+    """Of random numbers, used so far."""
     key: Array
+
+
+class _Queue(NamedTuple):
+    buffer: Buffer
+    head: Int[Array, ""]
+    """The first parent that may still have children."""
+    spent: Float[Array, ""]
+    """How much of its litter has been gone through."""
 
 
 @dataclass(frozen=True)
@@ -49,29 +62,44 @@ class Cascade:
 
     def run(self, key: Array, history: Born | None, alive: Any) -> tuple[Born, Array]:
         """The events and their count, which exceeds the capacity if they did not all fit."""
-        size, dtype = self.capacity + self.block, self.edges.dtype
+        size, dtype = self.capacity + self.window, self.edges.dtype
         born = Born(*(jnp.zeros(size, kind) for kind in (dtype, dtype, jnp.int32, jnp.int32, jnp.int32)))
-        buffer = Buffer(born, jnp.zeros((), jnp.int32), key)
-
-        masses = jnp.diff(self.edges)[:, None] * self.params.baseline.T[self.cells]
-        buffer = self._drain(buffer, masses.ravel(), self._background)
+        # Philox makes numbers twice as fast as JAX's default on the CPU.
+        key = jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl="philox4x32")
+        buffer = Buffer(born._replace(donors=None if self.pool is None else born.donors), *jnp.zeros(2, jnp.int32), key)
         if history is not None:
+            buffer = self._from_history(buffer, history, alive)
+        rates = self.params.baseline.sum(0)[self.cells]
+        masses = jnp.pad(jnp.cumsum(jnp.diff(self.edges) * rates), (1, 0))
 
-            def from_history(uniforms: Array, chosen: Array) -> tuple[Born, Array]:
-                return self._children(uniforms, _pick(history, chosen), jnp.full_like(chosen, FROM_HISTORY))
+        def top_up(carry: tuple[_Queue, Array]) -> tuple[_Queue, Array]:
+            queue, passed = carry
+            buffer, arrivals, uniforms = self._randomness(queue.buffer)
+            buffer = self._append(buffer, *self._background(passed, arrivals, uniforms, masses, rates))
+            passed += arrivals[-1]
+            return self._descend(queue._replace(buffer=buffer), jnp.where(passed < masses[-1], self.window, 1)), passed
 
-            buffer = self._drain(buffer, jnp.where(alive, self._litters(history).sum(1), 0), from_history)
-        born, count, _ = self._descend(buffer)
-        return Born(*(part[: self.capacity] for part in born)), count
+        def unfinished(carry: tuple[_Queue, Array]) -> Array:
+            (buffer, head, _), passed = carry
+            return ((passed < masses[-1]) | (head < buffer.size)) & (buffer.size <= self.capacity)
 
-    def _drain(self, buffer: Buffer, masses: Array, draw: Callable[[Array, Array], tuple[Born, Array]]) -> Buffer:
-        """Add a Poisson number of events for each mass."""
-        cumulative = jnp.cumsum(masses)
+        zero = jnp.zeros((), dtype)
+        born, count, *_ = jax.lax.while_loop(unfinished, top_up, (_Queue(buffer, jnp.int32(0), zero), zero))[0].buffer
+        return jax.tree.map(lambda part: part[: self.capacity], born), count
+
+    @property
+    def window(self) -> int:
+        """How many parents are looked at for a block of children."""
+        return self.block + self.block // 2
+
+    def _from_history(self, buffer: Buffer, history: Born, alive: Array) -> Buffer:
+        cumulative = jnp.cumsum(jnp.where(alive, self._litters(history).sum(1), 0))
 
         def add_block(carry: tuple[Buffer, Array]) -> tuple[Buffer, Array]:
             buffer, left = carry
-            buffer, arrivals, uniforms = self._randomness(buffer)
-            born, stands = draw(uniforms[1:], _choose(cumulative[None], 0, uniforms[0]))
+            buffer, arrivals, uniforms = self._randomness(buffer, extra=1)
+            chosen = _choose(cumulative[None], 0, uniforms[-1])
+            born, stands = self._children(uniforms, _pick(history, chosen), jnp.full_like(chosen, FROM_HISTORY))
             return self._append(buffer, born, stands & (arrivals < left)), left - arrivals[-1]
 
         def unfinished(carry: tuple[Buffer, Array]) -> Array:
@@ -79,53 +107,61 @@ class Cascade:
 
         return jax.lax.while_loop(unfinished, add_block, (buffer, cumulative[-1]))[0]
 
-    def _descend(self, buffer: Buffer) -> Buffer:
-        def add_block(carry: tuple[Buffer, Array, Array]) -> tuple[Buffer, Array, Array]:
-            buffer, head, spent = carry  # `spent` is how much of the first parent's litter has been gone through
-            waiting = jnp.minimum(buffer.size - head, self.block)
-            parents = Born(*(jax.lax.dynamic_slice_in_dim(part, head, self.block) for part in buffer.born))
-            litters = jnp.where(jnp.arange(self.block) < waiting, self._litters(parents).sum(1), 0)
-            line = jnp.cumsum(litters) - spent
+    def _descend(self, queue: "_Queue", fewest: Array) -> "_Queue":
+        """Draw children while so many parents wait."""
+
+        def add_block(queue: _Queue) -> _Queue:
+            buffer, head, spent = queue
+            waiting = jnp.minimum(buffer.size - head, self.window)
+            parents = jax.tree.map(lambda part: jax.lax.dynamic_slice_in_dim(part, head, self.window), buffer.born)
+            litters = jnp.where(jnp.arange(self.window) < waiting, self._litters(parents).sum(1), 0)
+            line = jnp.cumsum(litters) - spent  # a running total of equal litters would round them all one way
 
             buffer, arrivals, uniforms = self._randomness(buffer)
             zeros = jnp.zeros(self.block, jnp.int32)
-            chosen = bisect(line, arrivals, zeros, zeros + waiting - 1, self.block)
-            born, stands = self._children(uniforms[1:], _pick(parents, chosen), head + chosen)
+            chosen = bisect(line, arrivals, zeros, zeros + waiting - 1, self.window)
+            born, stands = self._children(uniforms, _pick(parents, chosen), head + chosen)
             buffer = self._append(buffer, born, stands & (arrivals < line[-1]))
 
             through, last = ~(arrivals[-1] < line[-1]), chosen[-1]
             spent = jnp.where(through, 0, arrivals[-1] - (line[last] - litters[last]))
-            return buffer, head + jnp.where(through, waiting, last), spent
+            return _Queue(buffer, head + jnp.where(through, waiting, last), spent)
 
-        def unfinished(carry: tuple[Buffer, Array, Array]) -> Array:
-            return (carry[1] < carry[0].size) & (carry[0].size <= self.capacity)
+        def unfinished(queue: _Queue) -> Array:
+            return (queue.buffer.size - queue.head >= fewest) & (queue.buffer.size <= self.capacity)
 
-        start = buffer, jnp.zeros((), jnp.int32), jnp.zeros((), self.edges.dtype)
-        return jax.lax.while_loop(unfinished, add_block, start)[0]
+        return jax.lax.while_loop(unfinished, add_block, queue)
 
-    def _randomness(self, buffer: Buffer) -> tuple[Buffer, Array, Array]:
+    def _randomness(self, buffer: Buffer, extra: int = 0) -> tuple[Buffer, Array, Array]:
         """A block of unit-rate arrivals, and rows of uniform draws for them."""
-        key, own = jax.random.split(buffer.key)
-        uniforms = jax.random.uniform(own, (4 if self.pool is None else 7, self.block), self.edges.dtype)
-        return buffer._replace(key=key), jnp.cumsum(-jnp.log1p(-uniforms[0])), uniforms[1:]
+        key, rows = jax.random.fold_in(buffer.key, buffer.blocks), extra + (3 if self.pool is None else 6)
+        uniforms = unfused(partial(jax.random.uniform, shape=(rows, self.block), dtype=self.edges.dtype))(key)
+        return buffer._replace(blocks=buffer.blocks + 1), running_total(-jnp.log(1 - uniforms[0])), uniforms[1:]
 
     def _append(self, buffer: Buffer, born: Born, stands: Array) -> Buffer:
         stands &= born.high < self.edges[-1]
-        order = jnp.zeros(self.block, jnp.int32).at[jnp.where(stands, jnp.cumsum(stands) - 1, self.block)]
-        born = _pick(born, order.set(jnp.arange(self.block, dtype=jnp.int32), mode="drop"))
+        counts, rows = running_total(stands.astype(jnp.int32)), jnp.arange(self.block, dtype=jnp.int32)
+        order = rows.at[jnp.where(stands, counts - 1, self.block)].set(rows, mode="drop", wrap_negative_indices=False)
         updated = jax.tree.map(
-            lambda old, new: jax.lax.dynamic_update_slice(old, new, [buffer.size]), buffer.born, born
+            lambda old, new: jax.lax.dynamic_update_slice(old, new, [buffer.size]), buffer.born, _pick(born, order)
         )
-        return Buffer(updated, buffer.size + stands.sum(dtype=jnp.int32), buffer.key)
+        return buffer._replace(born=updated, size=buffer.size + counts[-1])
 
-    def _background(self, uniforms: Array, chosen: Array) -> tuple[Born, Array]:
-        step, types = jnp.divmod(chosen, len(self.params.baseline))
-        start, width = take(self.edges, step), take(jnp.diff(self.edges), step)
-        # One uniform draw has too few digits to tell a million events apart; the second fills in below it.
-        high, low = add_exactly(start, width * uniforms[0])
-        high, low = add_exactly(high, low + width * uniforms[1] * jnp.finfo(high.dtype).eps)
-        donors = types if self.pool is None else self.pool.draw_background(uniforms[2], types)
-        return Born(high, low, types, donors, jnp.full_like(types, BACKGROUND)), jnp.ones(self.block, bool)
+    def _background(
+        self, passed: Array, arrivals: Array, uniforms: Array, masses: Array, rates: Array
+    ) -> tuple[Born, Array]:
+        """The events at these places along the baseline's integral, which has these values at the steps' edges."""
+        zeros = jnp.zeros(self.block, jnp.int32)
+        step = bisect(masses[1:], passed + arrivals, zeros, zeros + len(rates) - 1, len(rates))
+        start, rate = take(self.edges, step), take(rates, step)
+        high, low = add_exactly(start, (passed - take(masses, step)) / rate)
+        high, lower = add_exactly(high, arrivals / rate)
+        # An arrival has too few digits to tell all the events apart; a uniform draw fills in below it.
+        high, low = add_exactly(high, low + lower + arrivals / rate * uniforms[0] * jnp.finfo(high.dtype).eps)
+        types = _choose(jnp.cumsum(self.params.baseline.T, 1), take(self.cells, step), uniforms[1])
+        donors = None if self.pool is None else self.pool.draw_background(uniforms[2], types)
+        stands = (passed + arrivals < masses[-1]) & (start <= high) & (high < take(self.edges, step + 1))
+        return Born(high, low, types, donors, jnp.full_like(types, BACKGROUND)), stands
 
     def _litters(self, parents: Born) -> Float[Array, "n components"]:
         """The children to propose for each parent within the window, through each component of the kernel."""
@@ -140,12 +176,7 @@ class Cascade:
     def _children(self, uniforms: Array, parents: Born, numbers: Array) -> tuple[Born, Array]:
         _, adjacency, decays = self.params
         n_types = adjacency.shape[1]
-        # One draw picks the component and the type together, from the parent's own litters.
-        by_component = jnp.cumsum(self._litters(parents), 1)
-        target = uniforms[0] * by_component[:, -1]
-        component = jnp.minimum((by_component <= target[:, None]).sum(1, dtype=jnp.int32), len(decays) - 1)
-        edges = jnp.take_along_axis(jnp.pad(by_component, ((0, 0), (1, 0))), component[:, None] + jnp.arange(2), 1)
-        within = (target - edges[:, 0]) / (edges[:, 1] - edges[:, 0])
+        component, within = self._component(uniforms[0], parents)
         by_type = jnp.cumsum(adjacency.mT, 2).reshape(-1, n_types)
         types = _choose(by_type, component * n_types + parents.types, within)
 
@@ -154,9 +185,19 @@ class Cascade:
         inside = parents.high >= 0
         high, low = add_exactly(jnp.where(inside, parents.high, 0), jnp.where(inside, parents.low, 0) + delay)
         if self.pool is None:
-            return Born(high, low, types, types, numbers), jnp.ones(self.block, bool)
+            return Born(high, low, types, None, numbers), jnp.ones(self.block, bool)
         donors, stands = self.pool.draw_child(uniforms[2:], parents.donors, types)
         return Born(high, low, types, donors, numbers), stands
+
+    def _component(self, uniform: Array, parents: Born) -> tuple[Array, Array]:
+        """The part of the kernel that each child comes through, and a uniform draw made of what is left of this one."""
+        if len(self.params.decay) == 1:
+            return jnp.zeros(self.block, jnp.int32), uniform
+        cumulative = jnp.cumsum(self._litters(parents), 1)
+        target = uniform * cumulative[:, -1]
+        component = jnp.minimum((cumulative <= target[:, None]).sum(1, dtype=jnp.int32), cumulative.shape[1] - 1)
+        edges = jnp.take_along_axis(jnp.pad(cumulative, ((0, 0), (1, 0))), component[:, None] + jnp.arange(2), 1)
+        return component, (target - edges[:, 0]) / (edges[:, 1] - edges[:, 0])
 
 
 def _choose(cumulative: Float[Array, "rows choices"], rows: Any, uniform: Array) -> Int[Array, " n"]:
@@ -169,4 +210,4 @@ def _choose(cumulative: Float[Array, "rows choices"], rows: Any, uniform: Array)
 
 
 def _pick(born: Born, rows: Array) -> Born:
-    return Born(*(take(part, rows) for part in born))
+    return jax.tree.map(lambda part: take(part, rows), born)

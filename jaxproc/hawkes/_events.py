@@ -11,8 +11,10 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxproc._core.dtypes import float_dtype
+from jaxproc._core.indexing import take
 from jaxproc.hawkes._clock import Clock, split
 from jaxproc.hawkes._marks import MarkMeasure, Marks, measure
+from jaxproc.hawkes._order import time_order
 
 if TYPE_CHECKING:
     from jaxproc.hawkes._event_log import Labels
@@ -159,23 +161,17 @@ def assemble(
     """Unmarked events of one window, from rows in any order."""
     present = mask & length.since(clock).reaches
     clock = jax.tree.map(partial(jnp.where, present), clock, length)
-    high, low, _ = jax.lax.stop_gradient(clock)
-    rows = jnp.arange(len(types), dtype=jnp.int32)
-    rows = jax.lax.cond(
-        clock.since(clock.previous()).reaches.all(),
-        lambda: rows,
-        lambda: jax.lax.sort((high, low, rows), num_keys=2)[2],
-    )
-    clock, present = clock.at(rows), present[rows]
+    rows = time_order(clock, present)
+    clock, present, types, sizes = jax.tree.map(lambda part: take(part, rows), (clock, present, types, sizes))
     events = Events(
         clock=clock,
         until_end=jnp.where(present, length.since(clock).time, 0),
-        types=jnp.where(present, types[rows], 0),
+        types=jnp.where(present, types, 0),
         mask=present & ~(clock.high < 0),
-        sizes=None if sizes is None else jnp.where(present, sizes[rows], 0),
+        sizes=None if sizes is None else jnp.where(present, sizes, 0),
         marks=None,
-        mark_mass=jnp.ones((), high.dtype),
-        mark_moment=jnp.ones((n_types, 1), high.dtype),
+        mark_mass=jnp.ones((), clock.high.dtype),
+        mark_moment=jnp.ones((n_types, 1), clock.high.dtype),
         exposure=length.high[None],
         cells=None,
         rows=rows,

@@ -11,9 +11,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxproc._core.backend import native, on_cpu, unfused
+from jaxproc._core.backend import on_cpu, unfused
 from jaxproc._core.derivatives import jvp_of_moving, moves, with_derivatives_of
 from jaxproc._core.indexing import EXACT, look_up, take
+from jaxproc._core.native import native
 from jaxproc._core.padding import from_blocks, in_blocks
 from jaxproc._core.slabs import scan_slabs
 from jaxproc.hawkes._clock import Clock

@@ -16,6 +16,9 @@ from jaxproc.hawkes._problem import Problem, Weights
 _MAX_STEPS = 100
 _STEP_LENGTHS = (1.0, 0.9, 0.6, 0.3, 0.1, 0.01)
 
+# The objective is self-concordant, so a step that promises this little is sure to gain about that much.
+_SURE_PROMISE = 1e-3
+
 # Where a shape's gain is far below the best one's, it need only be known to this part of the difference.
 _ROUGHNESS = 0.02
 
@@ -42,7 +45,11 @@ def solve(problem: Problem, shares: Weights, tolerance: Any, best_gain: Any) -> 
     def step(carry: tuple[Solution, Array]) -> tuple[Solution, Array]:
         (shares, _, _), steps = carry
         gradient, direction, promise, rates = newton_direction(problem, shares)
-        length, gained = _line_search(problem, rates, gradient, direction)
+        length, gained = jax.lax.cond(
+            promise < _SURE_PROMISE,
+            lambda: (jnp.ones_like(gradient[:, 0]), (gradient * direction).sum(1) / 2),
+            lambda: _line_search(problem, rates, gradient, direction),
+        )
         gain = problem.gain(shares, rates) + gained.sum()
         enough = jnp.maximum(tolerance, _ROUGHNESS * (best_gain - gain))
         return Solution(problem.admit(shares + length[:, None] * direction), gain, promise < enough), steps + 1

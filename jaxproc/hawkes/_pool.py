@@ -45,14 +45,12 @@ class Choices(NamedTuple):
 def bisect(cumulative: Array, target: Array, low: Array, high: Array, longest: int) -> Array:
     """The first index in [low, high] whose value exceeds `target`, or else `high`."""
 
-    def halve(_: int, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
-        low, high = bounds
-        middle = low + (high - low) // 2
-        above = (take(cumulative, middle) > target) | (low == high)
-        return jnp.where(above, low, middle + 1), jnp.where(above, middle, high)
+    def leap(number: Any, low: Array) -> Array:
+        beyond = jnp.minimum(low + (1 << (steps - 1 - number)), high)
+        return jnp.where(take(cumulative, jnp.maximum(beyond - 1, 0)) > target, low, beyond)
 
     steps = (longest - 1).bit_length()
-    return jax.lax.fori_loop(0, steps, halve, (low, high), unroll=steps <= 8)[0]
+    return jax.lax.fori_loop(0, steps, leap, low, unroll=4) if steps else low
 
 
 class MarkPool(NamedTuple):

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Int
 
+from jaxproc._core.indexing import put_all, take
 from jaxproc.hawkes._cascade import BACKGROUND, Born, Cascade
 from jaxproc.hawkes._clock import Clock
 from jaxproc.hawkes._events import Events, assemble
@@ -74,9 +75,10 @@ def simulate(
         events = replace(events, cells=cascade.cells[step], exposure=exposure)
 
     order, rows = events.rows, jnp.arange(capacity, dtype=jnp.int32)
-    parents = jnp.where(events.mask, born.parents[order], BACKGROUND)
-    parents = jnp.where(parents < 0, parents, rows.at[order].set(rows)[parents])
-    return Simulation(replace(events, rows=rows), parents, born.donors[order], count > capacity)
+    parents = jnp.where(events.mask, take(born.parents, order), BACKGROUND)
+    parents = jnp.where(parents < 0, parents, take(put_all(rows, order), jnp.maximum(parents, 0)))
+    donors = events.types if pool is None else take(born.donors, order)
+    return Simulation(replace(events, rows=rows), parents, donors, count > capacity)
 
 
 @partial(jax.jit, static_argnames=("capacity", "block"))
@@ -134,4 +136,4 @@ def _ancestors(history: Events | None, sequence: Any, cascade: Cascade) -> tuple
     cascade.params.expand(history.n_types, cascade.params.baseline.shape[1], history.dtype)
     times, rows = -history.until_end.astype(cascade.edges.dtype), jnp.arange(len(history), dtype=jnp.int32)
     own = True if history.clock.sequence is None else history.clock.sequence == sequence
-    return Born(times, 0 * times, history.types, rows, rows), history.present & own
+    return Born(times, 0 * times, history.types, None if pool is None else rows, rows), history.present & own

@@ -11,9 +11,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxproc._core.backend import native, on_cpu
+from jaxproc._core.backend import on_cpu
 from jaxproc._core.derivatives import moves, with_transpose
 from jaxproc._core.indexing import EXACT, bins_for, take
+from jaxproc._core.native import native
 from jaxproc._core.slabs import scan_slabs
 from jaxproc.hawkes._clock import Clock
 from jaxproc.hawkes._loops import excitation_loop, pulls_loop

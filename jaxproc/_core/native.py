@@ -1,0 +1,60 @@
+"""A loop of many small steps, compiled for the CPU as one function. Otherwise each operation pays a dispatch.
+
+XLA does this by itself for the very smallest loops, which it marks with the attributes below. Without them the
+results are the same, and only come more slowly. A derivative or a batch of such a loop would hold scatters, which
+a native function cannot. So this is a primitive, with derivatives from the plain loop, and a batch as a sequence.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+from jax.experimental.scheduling_groups import xla_metadata_call
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from jaxproc._core.derivatives import jvp_of_moving
+
+
+def native(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function must hold no `cond`, scatter, sort, or large sum or matrix product."""
+
+    def call(*arguments: Any) -> Any:
+        traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        results = _native.bind(*traced.consts, *jax.tree.leaves(arguments), body=traced.jaxpr)
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+    return call
+
+
+def _plain(*operands: Any, body: Any) -> list[Any]:
+    return jax.core.eval_jaxpr(body, operands[: len(body.constvars)], *operands[len(body.constvars) :])
+
+
+def _on_cpu(*operands: Any, body: Any) -> list[Any]:
+    # XLA aborts on a native function that does not use one of its arguments, so they are also among its results.
+    whole = xla_metadata_call(
+        lambda *own: (_plain(*own, body=body), own), inlineable="false", xla_cpu_small_call="true"
+    )
+    return jax.lax.optimization_barrier(whole(*operands))[0]
+
+
+def _batched(operands: Any, axes: Any, body: Any) -> tuple[list[Any], list[int]]:
+    mapped = {
+        place: jax.numpy.moveaxis(operands[place], axis, 0) for place, axis in enumerate(axes) if axis is not None
+    }
+    results = jax.lax.map(lambda own: _native.bind(*(dict(enumerate(operands)) | own).values(), body=body), mapped)
+    return results, [0] * len(results)
+
+
+_native = Primitive("native_loop")
+_native.multiple_results = True
+_native.def_impl(_plain)
+_native.def_abstract_eval(lambda *_, body: [result.aval for result in body.outvars])
+mlir.register_lowering(_native, mlir.lower_fun(_plain))
+mlir.register_lowering(_native, mlir.lower_fun(_on_cpu), platform="cpu")
+ad.primitive_jvps[_native] = lambda primals, tangents, body: jvp_of_moving(
+    partial(_plain, body=body), primals, tangents
+)
+batching.primitive_batchers[_native] = _batched
