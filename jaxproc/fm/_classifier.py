@@ -47,8 +47,9 @@ class FMClassifier(ClassifierMixin, SupervisedFM):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """(rows, classes): the mean over the draws."""
-        shares = self._mean_response(X).take(self._ranks, 1)
-        return shares / (shares @ np.ones((len(self._ranks), 1)))
+        shares = self._mean_response(X).T[self._ranks]
+        shares /= shares.sum(0)
+        return shares.T
 
     def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
         """(rows, classes, 2) limits that hold each class's probability with this posterior probability."""

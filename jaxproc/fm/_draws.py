@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import jax
@@ -75,7 +76,7 @@ def responses(stack: Stack, rows: Rows) -> Float[Array, "n ... draws"]:
     return _responses(stack, rows, lambda results: results)
 
 
-@jax.jit
+@partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})  # for CPUs that have such vectors
 def part_of_mean(stack: Stack, rows: Rows) -> Float[Array, "n ..."]:
     return _responses(stack, rows, lambda results: jnp.matmul(results, stack.shares, precision=EXACT))
 
@@ -83,5 +84,7 @@ def part_of_mean(stack: Stack, rows: Rows) -> Float[Array, "n ..."]:
 def _responses(stack: Stack, rows: Rows, over_draws: Callable[[Array], Array]) -> Array:
     if stack.cutpoints is None:
         return over_draws(scores(stack, rows))
-    classes = class_probabilities(scores(stack, rows), stack.cutpoints.reshape(-1, len(stack.shares)))
+    own = scores(stack, rows)
+    own += 0 * own  # an infinite score must not pass for a probability of 0 or 1
+    classes = class_probabilities(own, stack.cutpoints.reshape(-1, len(stack.shares)))
     return jnp.stack([over_draws(own) for own in classes], 1)

@@ -20,7 +20,7 @@ from jaxproc._core.padding import bucket_size, close_bucket_size
 from jaxproc._core.seeds import seed_of
 from jaxproc.fm._draws import part_of_mean, responses
 from jaxproc.fm._encoder import FrameEncoder
-from jaxproc.fm._input import block_length, read_matrix, row_block
+from jaxproc.fm._input import as_matrix, block_length, read_matrix, row_block
 from jaxproc.fm._inspection import Features, Pair, aligned_mean, strongest_pairs
 from jaxproc.fm._predict import Params
 from jaxproc.fm._rows import Rows, rows_to_predict
@@ -169,9 +169,9 @@ class FMEstimator(Saveable, BaseEstimator):
         return self.l2_reg_w is not None or self.l2_reg_V is not None
 
     def _read(self, X: Any) -> Any:
-        return self._prepared(self._as_matrix(X))
+        return self._prepared(self._encoded(X))
 
-    def _as_matrix(self, X: Any) -> Any:
+    def _encoded(self, X: Any) -> Any:
         if self.encoder_ is None:
             return validate_data(self, X, reset=False, accept_sparse="csr", ensure_all_finite=False)
         if not is_frame(X):
@@ -179,8 +179,11 @@ class FMEstimator(Saveable, BaseEstimator):
         return self.encoder_.transform(X)
 
     def _prepared(self, X: Any) -> Any:
-        """Checked and scaled, with empty columns added so that matrices of similar width share compiled code."""
-        X = read_matrix(X if self._scaling is None else self._scaling.apply(read_matrix(X, dtype=np.float64)))
+        return read_matrix(self._widened(read_matrix(X, dtype=None if self._scaling is None else np.float64)))
+
+    def _widened(self, X: Any) -> Any:
+        """Scaled, and with empty columns added so that matrices of similar width share compiled code."""
+        X = as_matrix(X) if self._scaling is None else as_matrix(self._scaling.apply(as_matrix(X)))
         width = min(bucket_size(self._width), close_bucket_size(self._width))
         if isinstance(X, np.ndarray):
             return np.pad(X, ((0, 0), (0, width - self._width)))
@@ -235,12 +238,12 @@ class FMEstimator(Saveable, BaseEstimator):
     def _mean_response(self, X: Any) -> np.ndarray:
         """The mean over the draws of ŷ, or of each class's probability."""
         check_is_fitted(self)
-        return self._by_blocks(self._as_matrix(X), self._prepared, part_of_mean, _summed, 1)
+        return self._by_blocks(self._encoded(X), self._widened, part_of_mean, _summed, 1)
 
     def _over_draws(self, X: Any, summarise: Callable[[np.ndarray], Any], kernel: Any = responses) -> Any:
         """`summarise` the (draws, rows, …) results of `kernel(stack, rows)`, and join its results by row."""
         check_is_fitted(self)
-        return self._over_draws_of_matrix(self._as_matrix(X), self._prepared, summarise, kernel)
+        return self._over_draws_of_matrix(self._encoded(X), self._widened, summarise, kernel)
 
     def _over_draws_of_matrix(self, X: Any, prepare: Callable[[Any], Any], summarise: Any, kernel: Any) -> Any:
         count = len(self._run.draws)
@@ -256,15 +259,17 @@ class FMEstimator(Saveable, BaseEstimator):
         length = block_length(X, numbers_per_row * len(models))
 
         def start(first: int) -> tuple[int, list[jax.Array]]:
-            with rows_counted_from(first):
+            with np.errstate(all="ignore"):
                 rows = rows_to_predict(prepare(row_block(X, first, length)), bucket_size(length))
             rows = jax.device_put(rows) if len(models) > 1 else rows  # one call moves them sooner than this does
             return first, [kernel(stack, rows) for stack in models]
 
         def finish(first: int, parts: list[jax.Array]) -> Any:
+            """A value that is not finite makes its score so too, and only then need the values be looked at."""
             results = [np.asarray(part)[: min(length, X.shape[0] - first)] for part in parts]
-            with rows_counted_from(first):
-                for own in results:
+            for own in (own for own in results if not np.isfinite(own).all()):
+                with rows_counted_from(first):
+                    read_matrix(row_block(X, first, length))
                     require(
                         np.isfinite(own), own, "the score", "is not finite: its values are too large for this model"
                     )
@@ -276,7 +281,7 @@ class FMEstimator(Saveable, BaseEstimator):
 
 
 def _summed(parts: list[np.ndarray]) -> np.ndarray:
-    return sum(parts[1:], parts[0].astype(np.float64))
+    return sum(parts[1:], parts[0].astype(np.float64, order="F"))
 
 
 def _as_sources(fields: np.ndarray) -> np.ndarray:

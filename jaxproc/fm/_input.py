@@ -23,17 +23,12 @@ def read_matrix(X: Any, settle_format: bool = False, dtype: Any = None) -> Any:
     from scipy.sparse import csr_array
 
     X = X if hasattr(X, "tocsr") else np.asarray(X)
-    if X.ndim != 2 or not X.shape[1] or X.dtype.kind not in "biuf":
-        raise ValueError(f"X must be a matrix of numbers, but has shape {X.shape} and dtype {X.dtype}")
     dtype = dtype or float_dtype(X.dtype)
+    # SciPy remembers whether the entries are in order. A fit depends on that, so a new matrix looks again.
+    X = as_matrix(csr_array(X) if settle_format and hasattr(X, "tocsr") else X)
     if isinstance(X, np.ndarray):
         X = _finite(X, "the value", dtype)
         return csr_array(X) if settle_format and np.count_nonzero(X) < _DENSE * len(X) * X.any(0).sum() else X
-    # SciPy remembers this on the matrix. A fit depends on the order of the entries, so there it looks again.
-    canonical = X.format == "csr" and (csr_array(X) if settle_format else X).has_canonical_format
-    X = csr_array(X if X.dtype.kind == "f" else X.astype(np.float64), copy=not canonical)
-    X.has_canonical_format = canonical
-    X.sum_duplicates()
     try:
         X.data = _finite(X.data, "the value", dtype)
     except RowError as error:
@@ -44,6 +39,21 @@ def read_matrix(X: Any, settle_format: bool = False, dtype: Any = None) -> Any:
     few = settle_format and _DENSE * len(np.unique(X.indices[:1000])) <= X.nnz / max(X.shape[0], 1)
     dense = few and X.nnz >= _DENSE * X.shape[0] * np.count_nonzero(column_counts(X))
     return X.toarray() if dense else X
+
+
+def as_matrix(X: Any) -> Any:
+    """`read_matrix` without a look at the values. A sparse result is a new object, but may share X's arrays."""
+    from scipy.sparse import csr_array
+
+    if X.ndim != 2 or not X.shape[1] or X.dtype.kind not in "biuf":
+        raise ValueError(f"X must be a matrix of numbers, but has shape {X.shape} and dtype {X.dtype}")
+    if isinstance(X, np.ndarray):
+        return X
+    canonical = X.format == "csr" and X.has_canonical_format
+    X = csr_array(X if X.dtype.kind == "f" else X.astype(np.float64), copy=not canonical)
+    X.has_canonical_format = canonical
+    X.sum_duplicates()
+    return X
 
 
 def block_length(X: Any, results_per_row: int) -> int:

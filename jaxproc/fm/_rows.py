@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxproc._core.dtypes import float_dtype
 from jaxproc._core.padding import close_bucket_size, padded
 from jaxproc.fm._batches import find_fields
 from jaxproc.fm._input import column_sums, read_groups, read_matrix, read_pairs, read_targets, read_weights
@@ -147,8 +148,8 @@ def rows_to_fit(
 
 
 def rows_to_predict(X: Any, size: int) -> Rows:
-    """For a matrix that `read_matrix` has already checked. The rows stay on the host."""
-    return _assemble(X, 1, size, None, np.ones(X.shape[0], X.dtype), None, None)
+    """For a matrix from `as_matrix`. The rows stay on the host."""
+    return _assemble(X, 1, size, None, np.ones(X.shape[0], float_dtype(X.dtype)), None, None)
 
 
 def _padded_size(n_rows: int, pad_to: int | None) -> int:
@@ -178,8 +179,13 @@ def _shelves(X: Any, together: int, size: int) -> tuple[Shelf, ...]:
     """Rows go on one shelf unless a few long ones would make it mostly padding. `together` rows stay side by side."""
     middle = () if together == 1 else (together,)
     if isinstance(X, np.ndarray):
-        return (Shelf(None, padded(X.reshape(len(X) // together, *middle, X.shape[1]), size), None),)
-    lengths = np.diff(X.indptr).reshape(-1, together).max(1)
+        return (
+            Shelf(
+                None, padded(X.reshape(len(X) // together, *middle, X.shape[1]), size, 0, float_dtype(X.dtype)), None
+            ),
+        )
+    lengths = np.diff(X.indptr)
+    lengths = lengths if together == 1 else lengths.reshape(-1, together).max(1)
     if lengths.max(initial=0) * len(lengths) <= 2 * lengths.sum() + (1 << 16):
         return (Shelf(*_entries(X, middle, size), None),)
     kinds = np.log2(np.maximum(lengths, 8) - 1).astype(int) // 2
@@ -194,10 +200,12 @@ def _entries(X: Any, middle: tuple[int, ...], size: int) -> tuple[Any, Any]:
     counts = np.diff(X.indptr)
     width = int(counts.max(initial=0))
     if width and counts.min() == width:
-        indices, values = X.indices.astype(np.int32, copy=False), X.data
+        indices, values = X.indices, X.data
     else:
         width = close_bucket_size(width)
         filled = np.arange(width) < counts[:, None]
-        indices, values = np.zeros(filled.shape, np.int32), np.zeros(filled.shape, X.dtype)
+        indices, values = np.zeros(filled.shape, np.int32), np.zeros(filled.shape, float_dtype(X.dtype))
         indices[filled], values[filled] = X.indices, X.data
-    return padded(indices.reshape(-1, *middle, width), size), padded(values.reshape(-1, *middle, width), size)
+    return padded(indices.reshape(-1, *middle, width), size, 0, np.int32), padded(
+        values.reshape(-1, *middle, width), size, 0, float_dtype(X.dtype)
+    )

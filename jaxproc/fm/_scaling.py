@@ -3,11 +3,13 @@
 Priors and default penalties assume features near 1, and a column far from 0 makes coordinate updates crawl.
 """
 
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
+from jaxproc._core.dtypes import float_dtype
 from jaxproc.fm._input import column_sums
 from jaxproc.fm._predict import Params
 
@@ -38,16 +40,16 @@ class Scaling(NamedTuple):
         if isinstance(X, np.ndarray):
             return (X - self.centres) / self.scales
         chosen = np.flatnonzero((self.centres != 0) | (self.scales != 1))
-        entries = np.flatnonzero((X.indices >= chosen.min(initial=X.shape[1])) & (X.indices <= chosen.max(initial=0)))
-        columns, data = X.indices[entries].astype(int), X.data.copy()
-        centres = self.centres[columns]
-        if np.count_nonzero(centres) < X.shape[0] * np.count_nonzero(self.centres):  # zeros become entries
-            return (X - csr_array(np.ones((X.shape[0], 1))) @ csr_array(self.centres[None])) @ diags_array(
-                1 / self.scales
-            )
-        data[entries] = (data[entries] - centres) / self.scales[columns]
-        X = csr_array((data, X.indices, X.indptr), X.shape)
-        X.has_canonical_format = True
+        places = _fixed_places(X, chosen)
+        if places is None:
+            centred = X - csr_array(np.ones((X.shape[0], 1))) @ csr_array(self.centres[None])
+            return centred @ diags_array(1 / self.scales)
+        with np.errstate(over="ignore"):
+            data, width = X.data.astype(float_dtype(np.float64)), X.indptr[1]
+        for column, place in zip(chosen, places, strict=True):
+            data[place::width] = (X.data[place::width] - self.centres[column]) / self.scales[column]
+        X = copy(X)
+        X.data = data
         return X
 
     def undo(self, params: Params) -> Params:
@@ -58,3 +60,15 @@ class Scaling(NamedTuple):
         partners = self.centres @ V - self.centres[:, None] * V
         slopes = (V * partners).sum(1)
         return Params(float(params.w0 - self.centres @ (w - slopes / 2)), w - slopes, V)
+
+
+def _fixed_places(X: Any, columns: np.ndarray) -> np.ndarray | None:
+    """Each column's place among a row's entries, if that is the same in every row, as it is beside one-hot fields."""
+    width = X.indptr[1]
+    places = np.searchsorted(X.indices[:width], columns)
+    even = (places < width).all() and (np.diff(X.indptr) == width).all()
+    return (
+        places
+        if even and all((X.indices[at::width] == own).all() for at, own in zip(places, columns, strict=True))
+        else None
+    )

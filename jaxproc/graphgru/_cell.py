@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Float
 
+from jaxproc._core.backend import on_cpu
 from jaxproc.graphgru._graphs import Graph, as_graph, check_nodes
 
 
@@ -46,6 +47,7 @@ def scan(
     *,
     mask: ArrayLike | None = None,
     lengths: ArrayLike | None = None,
+    dtype: DTypeLike | None = None,
 ) -> tuple[Float[Array, "batch time nodes hidden"], Float[Array, "batch nodes hidden"]]:
     """Every state, and the last, for x (batch, time, nodes, features).
 
@@ -58,8 +60,10 @@ def scan(
         mask: False for a missing reading, as (batch, time, nodes) or shaped like x. A missing reading counts
             as 0, and its node still hears from the neighbours.
         lengths: The real steps of each padded sequence. After them, its state stays as it is.
+        dtype: The type to compute in, such as bfloat16. By default, the wider of x's and the weights'.
     """
-    x = jnp.asarray(x)
+    x = jnp.asarray(x, dtype)
+    params = params if dtype is None else CellParams(*(jnp.asarray(part, dtype) for part in params))
     if x.ndim != 4 or x.shape[-1] != len(params.input):
         raise ValueError(f"x must be (batch, time, nodes, {len(params.input)} features), not {x.shape}")
     check_nodes(graph, x.shape[2])
@@ -119,14 +123,19 @@ def _step(constants: Any, hidden: Array, time: Array, x: Array, graph: Graph | N
 
 
 def _update(params: CellParams, hidden: Array, x: Array, graph: Graph | None) -> Array:
-    """One step, with nodes first. Each gate has its own products: on the CPU, splitting one slows the gradient."""
+    """One step, with nodes first."""
     weights = params.input
     if graph is not None:
         x = jnp.concatenate([x, graph.mix(jnp.concatenate([x, hidden], -1))], -1)
         weights = jnp.concatenate([params.input, params.message])
-    gates = zip(jnp.split(weights, 3, 1), jnp.split(params.bias, 3), strict=True)
-    reset_given, update_given, new_given = (x @ columns + bias for columns, bias in gates)
-    reset_own, update_own, new_own = (hidden @ columns for columns in jnp.split(params.hidden, 3, 1))
+    given = zip(_by_gate(x, weights), jnp.split(params.bias, 3), strict=True)
+    reset_given, update_given, new_given = (product + bias for product, bias in given)
+    reset_own, update_own, new_own = _by_gate(hidden, params.hidden)
     update = jax.nn.sigmoid(update_given + update_own)
     candidate = jnp.tanh(new_given + jax.nn.sigmoid(reset_given + reset_own) * new_own)
     return candidate + update * (hidden - candidate)
+
+
+def _by_gate(inputs: Array, weights: Array) -> list[Array]:
+    """An accelerator wants one wide product. On the CPU, splitting that slows the gradient."""
+    return [inputs @ own for own in jnp.split(weights, 3, 1)] if on_cpu() else jnp.split(inputs @ weights, 3, -1)

@@ -92,7 +92,9 @@ class Attention(NamedTuple):
 
 
 def _attention(queries: Array, keys: Array) -> Array:
-    return jax.nn.softmax(queries @ keys.mT)
+    """The softmax is in float32 at least, since a bfloat16 sum over thousands of nodes would lose most of them."""
+    scores = queries @ keys.mT
+    return jax.nn.softmax(scores.astype(jnp.promote_types(scores.dtype, jnp.float32))).astype(scores.dtype)
 
 
 def as_graph(graph: Any, n_nodes: int, n_steps: int | None) -> tuple[Any, Any]:

@@ -33,6 +33,8 @@ class GraphGRU(nnx.Module):
         num_layers: Each layer's states are the next one's input.
         edges: Where W comes from, by name; or an edge module of your own.
         edge_size: The rank of low-rank edges, or the length of attention's queries and keys.
+        dtype: The type to compute in. With bfloat16, the weights and their gradients keep their `param_dtype`.
+        param_dtype: The weights' type.
     """
 
     def __init__(
@@ -43,6 +45,7 @@ class GraphGRU(nnx.Module):
         *,
         edges: Literal["learned", "attention", "low_rank", "given", "none"] | Callable[[int], Graph] = "learned",
         edge_size: int = 16,
+        dtype: DTypeLike | None = None,
         param_dtype: DTypeLike = jnp.float32,
         rngs: nnx.Rngs,
     ) -> None:
@@ -65,7 +68,7 @@ class GraphGRU(nnx.Module):
         }
         if isinstance(edges, str) and edges not in builders:
             raise ValueError(f"edges is {edges!r}; it must be one of {', '.join(map(repr, builders))}")
-        self.takes_graph = edges == "given"
+        self.takes_graph, self.dtype = edges == "given", dtype
         self.edges = builders[edges]() if isinstance(edges, str) else edges
 
     def __call__(
@@ -92,6 +95,7 @@ class GraphGRU(nnx.Module):
         lasts = []
         for number, (layer, start) in enumerate(zip(self.layers, starts, strict=True)):
             own_graph = graph if self.edges is None else self.edges(number)
-            states, last = scan(layer.params, states, own_graph, start, mask=None if number else mask, lengths=lengths)
+            options: dict[str, Any] = {"mask": None if number else mask, "lengths": lengths, "dtype": self.dtype}
+            states, last = scan(layer.params, states, own_graph, start, **options)
             lasts.append(last)
         return states, jnp.stack(lasts)

@@ -1,6 +1,7 @@
 """The estimators on matrices, and the inputs that break other libraries."""
 
 import pickle
+import re
 
 import jax
 import numpy as np
@@ -12,7 +13,7 @@ from sklearn.base import clone
 from sklearn.ensemble import StackingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler
@@ -284,3 +285,36 @@ def test_similar_data_sets_share_their_compiled_code(caplog):
     with jax.log_compiles():
         regressor(n_iter=7, random_state=1).fit(other, y).predict(other[:900])
     assert "Compiling" not in caplog.text
+
+
+@pytest.mark.parametrize("dense", [False, True])
+def test_blocks_of_rows_and_stacks_of_draws_predict_as_each_draw_does_alone(dense, rng, monkeypatch):
+    monkeypatch.setattr("jaxproc.fm._input._ENTRIES_IN_CACHE", 1000)
+    X = sparse.hstack([ratings(n_rows=1100)[0], 1e6 + rng.normal(size=(1100, 1))], format="csr")
+    X = X[:, -3:].toarray() + rng.normal(size=(1100, 3)) if dense else X
+    model = fm.FMClassifier(n_iter=70, ordered=True, random_state=0).fit(X, rng.integers(3, size=1100))
+    shifted = (X if dense else X.toarray()) - model._scaling.centres
+    each = [
+        reference.class_probabilities(
+            reference.predict(
+                draw.params.w0, *(own[: X.shape[1]] for own in draw.params[1:]), shifted / model._scaling.scales
+            ),
+            draw.cutpoints,
+        )
+        for draw in model._run.draws
+    ]
+    np.testing.assert_allclose(model.predict_proba(X), np.mean(each, 0), atol=1e-5)
+    np.testing.assert_allclose(model.predict_interval(X)[..., 0], np.quantile(each, 0.05, axis=0), atol=1e-5)
+    X[1000, -1] = np.inf
+    with pytest.raises(ValueError, match="value inf in row 1000"):
+        model.predict_proba(X)
+
+
+@pytest.mark.parametrize("estimator", [fm.FMRegressor(n_iter=1), fm.FMRegressor(n_iter=1, solver="sgd")])
+def test_the_folds_of_a_cross_validation_compile_once(estimator, caplog):
+    X, y, _ = ratings(n_rows=9003, sizes=(300, 200))
+    with jax.log_compiles():
+        cross_val_score(estimator, X, y, cv=KFold(5, shuffle=True, random_state=0))
+    compiled = re.findall(r"Compiling (\S+)", caplog.text)
+    assert "jit(_advance)" in compiled
+    assert len(compiled) == len(set(compiled))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from flax import nnx
 from hypothesis import given
+from jax.flatten_util import ravel_pytree
 
 from jaxproc import graphgru
 from jaxproc.reference import graphgru as reference
@@ -168,3 +169,18 @@ def test_nearest_neighbours_cross_the_date_line_and_skip_the_node_itself():
 def test_bad_input_is_named(edges, arguments, message, rng, x):
     with pytest.raises(ValueError, match=message):
         random_model(rng, edges)(**{"x": x} | arguments)
+
+
+@pytest.mark.parametrize("edges", ["learned", "attention"])
+def test_bfloat16_computes_in_it_and_keeps_float32_weights(edges, x):
+    coarse, fine = (
+        graphgru.GraphGRU((NODES, 2), 4, 2, edges=edges, dtype=dtype, rngs=nnx.Rngs(0))
+        for dtype in (jnp.bfloat16, None)
+    )
+    assert [part.dtype for part in coarse(x)] == [jnp.bfloat16] * 2
+    assert_close(np.float32(coarse(x)[0]), fine(x)[0], 0.03)
+    rough, exact = (
+        ravel_pytree(nnx.grad(lambda own: jnp.float32(own(x)[0]).sum())(model))[0] for model in (coarse, fine)
+    )
+    assert rough.dtype == np.float32
+    assert_close(rough, exact, 0.03)
