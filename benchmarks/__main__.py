@@ -1,8 +1,12 @@
 import argparse
+import sys
+from itertools import groupby
 from pathlib import Path
 
-from benchmarks import fm_cases, fm_fit_cases, forecast_cases, graphgru_cases, hawkes_cases, report
-from benchmarks.measure import Result, measure
+import jax
+
+from benchmarks import accelerator_cases, fm_cases, fm_fit_cases, forecast_cases, graphgru_cases, hawkes_cases, report
+from benchmarks.measure import Result, Unavailable, measure
 
 
 def main() -> None:
@@ -14,22 +18,34 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="fewer cases and sizes, in under a minute")
     parser.add_argument("--only", default="", metavar="TEXT", help="just the cases whose names hold this text")
     parser.add_argument("--out", type=Path, default=Path("benchmark-results"), metavar="DIR", help="for the results")
+    parser.add_argument(
+        "--table", choices=report.TITLES, help="just this table; the CPU runs 'accelerator' only if asked"
+    )
     options = parser.parse_args()
+    tables = [name for name in report.TITLES if name != "accelerator" or jax.default_backend() != "cpu"]
     cases = [
         case
-        for module in (hawkes_cases, fm_cases, fm_fit_cases, graphgru_cases, forecast_cases)
+        for table in ([options.table] if options.table else tables)
+        for module in (hawkes_cases, fm_cases, fm_fit_cases, graphgru_cases, forecast_cases, accelerator_cases)
         for case in module.CASES
-        if options.only in case.name and (case.quick_sizes or not options.quick)
+        if case.table == table and options.only in case.name and (case.quick_sizes or not options.quick)
     ]
     if not cases:
         parser.error(f"no case has {options.only!r} in its name")
 
-    print(", ".join(f"{name}: {value}" for name, value in report.machine().items()), report.HEADER, sep="\n\n")
+    print(", ".join(f"{name}: {value}" for name, value in report.machine().items()))
     results: list[Result] = []
-    for case in cases:
-        for result in measure(case, *((case.quick_sizes, 0.1) if options.quick else (case.sizes, 1.0))):
-            print(report.row(result, results[-1] if results else None), flush=True)
-            results.append(result)
+    for table, own in groupby(cases, lambda case: case.table):
+        print(report.heading(table))
+        for case in own:
+            try:
+                for result in measure(case, *((case.quick_sizes, 0.1) if options.quick else (case.sizes, 1.0))):
+                    print(report.row(result), flush=True)
+                    results.append(result)
+            except Unavailable as reason:
+                print(f"Skipped {case.name}: {reason}", file=sys.stderr)
+    if not results:
+        parser.error("none of these cases can run here")
     report.write(results, options.out)
     print(f"\nWrote results.md, results.json and scaling.png to {options.out}")
 

@@ -1,12 +1,13 @@
 """FM workloads at rank 8: 100 dense columns, or 11 one-hot fields of 700 categories."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from benchmarks.measure import Case, Job, installed
+from benchmarks.measure import Case, Job
 from jaxproc import fm
 from jaxproc.reference import fm as reference
 
@@ -36,19 +37,21 @@ def _predict(size: int) -> Job:
     w0, w = 0.5, V[::-1, 0].copy()
     X = csr_array((values.ravel(), indices.ravel(), _FIELDS * np.arange(size + 1)), (size, len(V)))
     rivals: dict[str, Any] = {"NumPy": lambda: w0 + X @ w + reference.interaction_sparse(V, indices, values)}
-    if installed("modern_fm"):
-        from modern_fm import FMRegressor
-
-        model = FMRegressor(n_factors=_RANK, max_iter=1).fit(X[:100], np.zeros(100))
-        model.w0_, model.w_, model.V_ = w0, np.float32(w), np.float32(V)
-        rivals["modern-fm"] = partial(model.predict, X)
     return Job(fm.predict, (fm.Params(w0, w, V), fm.as_rows(X)), rivals)
+
+
+def _loss(size: int) -> Job:
+    job = _predict(size)
+    (params, rows), y = job.arguments, np.random.default_rng(1).normal(size=size)
+    rivals: dict[str, Any] = {"NumPy": lambda: np.mean((job.rivals["NumPy"]() - y) ** 2)}
+    return Job(fm.loss, (params, replace(rows, y=y)), rivals)
 
 
 _SIZES = 10_000, 100_000, 1_000_000
 CASES = [
-    Case("fm.interaction", "rows", _SIZES, _SIZES[:2], _dense),
-    Case("fm.interaction_sparse", "rows", _SIZES, _SIZES[:2], partial(_sparse, 2)),
-    Case("fm.interaction_sparse, order 3", "rows", _SIZES, _SIZES[:1], partial(_sparse, 3)),
-    Case("fm.predict", "rows", _SIZES, _SIZES[:2], _predict),
+    Case("fm.interaction", "rows", _SIZES, _SIZES[:2], _dense, "core"),
+    Case("fm.interaction_sparse", "rows", _SIZES, _SIZES[:2], partial(_sparse, 2), "core"),
+    Case("fm.interaction_sparse, order 3", "rows", _SIZES[::2], _SIZES[:1], partial(_sparse, 3)),
+    Case("fm.predict", "rows", _SIZES[::2], _SIZES[:1], _predict),
+    Case("fm.loss", "rows", _SIZES[::2], (), _loss),
 ]

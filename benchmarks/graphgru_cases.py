@@ -14,6 +14,8 @@ from jaxproc.reference import graphgru as reference
 
 _BATCH, _NODES, _FEATURES, _HIDDEN, _EDGE_SIZE = 4, 207, 2, 32, 16
 
+ADAM = optax.adam(1e-3)
+
 
 def _graph(kind: str, rng: np.random.Generator) -> tuple[Any, Any]:
     """A graph, and the reference's form of it."""
@@ -40,9 +42,15 @@ def _scan(kind: str, steps: int) -> Job:
     return Job(lambda *arguments: graphgru.scan(*arguments)[0], (params, x, graph), rivals, agree)
 
 
+def adam_step(loss: Any, weights: Any, moments: Any, *data: Any) -> Any:
+    value, gradient = jax.value_and_grad(loss)(weights, *data)
+    updates, moments = ADAM.update(gradient, moments)
+    return optax.apply_updates(weights, updates), moments, value
+
+
 def _training_step(batch: int, steps: int, hidden_size: int, nodes: int) -> Job:
     """The cell with 8 neighbours and a linear head on its last state. The peer's cell differs, and so does its loss."""
-    rng, optimiser = np.random.default_rng(0), optax.adam(1e-3)
+    rng = np.random.default_rng(0)
     x, y = (
         rng.normal(size=shape).astype(np.float32) for shape in [(batch, steps, nodes, _FEATURES), (batch, nodes, 12)]
     )
@@ -50,12 +58,8 @@ def _training_step(batch: int, steps: int, hidden_size: int, nodes: int) -> Job:
     cell: Any = jax.device_get(graphgru.init_cell(jax.random.key(0), _FEATURES, hidden_size))
     weights = cell, rng.normal(0, 0.1, (hidden_size, 12)).astype(np.float32)
 
-    def step(weights: Any, moments: Any, x: Any, y: Any, graph: Any) -> Any:
-        loss, gradient = jax.value_and_grad(
-            lambda own: ((graphgru.scan(own[0], x, graph)[1] @ own[1] - y) ** 2).mean()
-        )(weights)
-        updates, moments = optimiser.update(gradient, moments)
-        return optax.apply_updates(weights, updates), moments, loss
+    def loss(weights: Any, x: Any, y: Any, graph: Any) -> Any:
+        return ((graphgru.scan(weights[0], x, graph)[1] @ weights[1] - y) ** 2).mean()
 
     def check(answer: Any) -> None:
         W = reference.edge_list_weights(graph.source, np.arange(nodes)[:, None], graph.weight, nodes)
@@ -67,15 +71,32 @@ def _training_step(batch: int, steps: int, hidden_size: int, nodes: int) -> Job:
         assert after < before
 
     rivals = peers.training_step(x, y, graph, hidden_size)
-    arguments = weights, optimiser.init(weights), x, y, graph
-    return Job(step, arguments, rivals, lambda answer, loss: require_close(answer[2], loss, 0.2), check)
+    arguments = weights, ADAM.init(weights), x, y, graph
+    return Job(
+        partial(adam_step, loss), arguments, rivals, lambda answer, loss: require_close(answer[2], loss, 0.2), check
+    )
 
 
 CASES = [
-    *(
-        Case(f"graphgru.scan, {kind}", "steps", (5, 50, 500), (5, 50), partial(_scan, kind))
-        for kind in ("dense", "8 neighbours", "low rank", "attention")
+    Case("graphgru.scan, dense", "steps", (5, 50, 500), (5, 50), partial(_scan, "dense"), "core"),
+    Case(
+        "GraphGRU training step, batch 32, 12 steps, hidden 64",
+        "nodes",
+        (207,),
+        (),
+        partial(_training_step, 32, 12, 64),
+        "peers",
     ),
-    Case("cell training step, batch 32, 12 steps, hidden 64", "nodes", (207,), (), partial(_training_step, 32, 12, 64)),
-    Case("cell training step, batch 4, 30 steps, hidden 32", "nodes", (2000,), (), partial(_training_step, 4, 30, 32)),
+    Case(
+        "GraphGRU training step, batch 4, 30 steps, hidden 32",
+        "nodes",
+        (2000,),
+        (),
+        partial(_training_step, 4, 30, 32),
+        "peers",
+    ),
+    *(
+        Case(f"graphgru.scan, {kind}", "steps", (5, 500), (5,), partial(_scan, kind))
+        for kind in ("8 neighbours", "low rank", "attention")
+    ),
 ]

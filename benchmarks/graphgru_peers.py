@@ -1,4 +1,4 @@
-"""PyTorch Geometric Temporal's GConvGRU, used in its fastest way: order 2, on disjoint copies of the graph."""
+"""Graph GRUs in PyTorch."""
 
 import sys
 import warnings
@@ -12,7 +12,10 @@ from benchmarks.measure import installed
 
 
 def training_step(x: np.ndarray, y: np.ndarray, graph: Any, hidden_size: int) -> dict[str, Callable[[], Any]]:
-    """One step of Adam on the squared error of a linear head on the last state. It returns the loss before it."""
+    """One step of Adam on the squared error of a linear head on the last state. It returns the loss before it.
+
+    The cell is PyTorch Geometric Temporal's GConvGRU, in its fastest form: order 2, on disjoint copies of the graph.
+    """
     if not installed("torch_geometric_temporal"):
         return {}
     with warnings.catch_warnings(action="ignore"):
@@ -46,3 +49,44 @@ def training_step(x: np.ndarray, y: np.ndarray, graph: Any, hidden_size: int) ->
         return float(loss.detach())
 
     return {"GConvGRU": step}
+
+
+def compiled_cell(weights: Any, x: np.ndarray, y: np.ndarray, bfloat16: bool) -> dict[str, Callable[[], Any]]:
+    """jaxproc's own cell on a learned dense graph, under `torch.compile`. It returns the loss before Adam's step."""
+    if not installed("torch"):
+        return {}
+    import torch
+
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    torch.set_float32_matmul_precision("high")  # JAX's default product
+    cell, logits, head = weights
+    parts = [torch.tensor(np.asarray(part), device=device, requires_grad=True) for part in (*cell, logits, head)]
+    inputs, targets = (
+        torch.tensor(own, device=device).contiguous() for own in (x.transpose(1, 2, 0, 3), y.swapaxes(0, 1))
+    )
+    optimiser = torch.optim.Adam(parts, 1e-3, fused=True)
+
+    @torch.compile
+    def update(hidden: Any, now: Any, graph: Any, from_input: Any, from_hidden: Any, bias: Any) -> Any:
+        features = torch.cat([now, hidden], -1)
+        message = (graph @ features.flatten(1)).view(features.shape)
+        given, own = (
+            (torch.cat([now, message], -1) @ from_input + bias).chunk(3, -1),
+            (hidden @ from_hidden).chunk(3, -1),
+        )
+        candidate = torch.tanh(given[2] + torch.sigmoid(given[0] + own[0]) * own[2])
+        return candidate + torch.sigmoid(given[1] + own[1]) * (hidden - candidate)
+
+    def step() -> float:
+        optimiser.zero_grad()
+        dtype = torch.bfloat16 if bfloat16 else torch.float32
+        shared = [own.to(dtype) for own in (parts[4].softmax(-1), torch.cat(parts[:2]), parts[2], parts[3])]
+        hidden = torch.zeros((*inputs.shape[1:3], len(head)), dtype=dtype, device=device, requires_grad=True)
+        for now in inputs.to(dtype):
+            hidden = update(hidden, now, *shared)
+        loss = ((hidden.float() @ parts[5] - targets) ** 2).mean()
+        loss.backward()
+        optimiser.step()
+        return float(loss.detach())
+
+    return {"torch.compile": step}

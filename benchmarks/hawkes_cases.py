@@ -68,43 +68,55 @@ def _pairs(name: str, size: int) -> Job:
     return Job(getattr(hawkes, name), (work.params, work.events), {"NumPy": numpy})
 
 
-def _likelihood(n_types: int, width: int, size: int) -> Job:
+def _likelihood(n_types: int, width: int, against_peers: bool, size: int) -> Job:
     work = workload(size, n_types, width)
-    rivals = {"NumPy": partial(reference.log_likelihood_by_recursion, work.params, work.exact)}
-    others = {} if width else peers.likelihood(work.params, work.exact)
+    numpy = partial(reference.log_likelihood_by_recursion, work.params, work.exact)
+    agree, arguments = partial(require_close, tolerance=1e-5), (work.params, work.events)
+    if not against_peers:
+        return Job(hawkes.log_likelihood, arguments, {"NumPy": numpy}, agree)
+    rivals = peers.likelihood(work.params, work.exact)
+    return Job(hawkes.log_likelihood, arguments, rivals, agree, lambda answer: agree(answer, numpy()))
+
+
+def gradient(n_types: int, width: int, size: int) -> Job:
+    work = workload(size, n_types, width)
+    params = jax.device_put(work.params)
+
+    def check(answer: Any) -> None:
+        """μ·∂ℓ/∂μ and A·∂ℓ/∂A are what EM expects less what it has; β's slope is against a finite difference."""
+        slopes, (updated, info) = answer[1], hawkes.em_step(params, work.events)
+        require_close(answer[0], info.log_likelihood, 1e-5)
+        require_close(params.baseline * (1 + slopes.baseline / work.end), updated.baseline)
+        require_close(hawkes.compensator(updated, work.events), np.float64(size))
+        np.testing.assert_allclose(
+            sum(map(np.vdot, slopes[:2], params[:2])), size - hawkes.compensator(params, work.events), atol=1e-5 * size
+        )
+        low, high = (hawkes.log_likelihood(params._replace(decay=params.decay + h), work.events) for h in (-0.02, 0.02))
+        np.testing.assert_allclose(slopes.decay, (high - low) / 0.04, atol=1e-4 * size)
+
+    value: dict[str, Any] = {"the value alone": partial(hawkes.log_likelihood, params, work.events)}
+    kernel = jax.value_and_grad(hawkes.log_likelihood)
     return Job(
-        hawkes.log_likelihood, (work.params, work.events), rivals | others, partial(require_close, tolerance=1e-5)
+        kernel, (params, work.events), value, lambda own, alone: require_close(own[0], alone), check, None, [*value]
     )
 
 
-def _gradient(width: int, size: int) -> Job:
+def _em(width: int, dense: bool, size: int) -> Job:
     work = workload(size, width=width)
-
-    def check(answer: Any) -> None:
-        """Along the direction that scales every parameter alike, against a finite difference."""
-        scaled = [reference.Params(*(part * factor for part in work.params)) for factor in (1 - 1e-5, 1 + 1e-5)]
-        low, high = (reference.log_likelihood_by_recursion(params, work.exact) for params in scaled)
-        slope = sum(np.vdot(np.float64(part), value) for part, value in zip(answer[1], work.params, strict=True))
-        require_close(answer[0], (low + high) / 2, 1e-5)
-        np.testing.assert_allclose(slope, (high - low) / 2e-5, atol=1e-5 * size)
-
-    return Job(jax.value_and_grad(hawkes.log_likelihood), (work.params, work.events), check=check)
-
-
-def _em(width: int, size: int) -> Job:
-    work = workload(size, width=width)
-    rivals: dict[str, Callable[[], Any]] = {"NumPy": partial(reference.em_step_by_recursion, work.params, work.exact)}
-    if size <= _LARGEST_DENSE:
-        rivals["NumPy n×n"] = partial(reference.em_step, work.params, work.exact)
+    name, step = ("NumPy n×n", reference.em_step) if dense else ("NumPy", reference.em_step_by_recursion)
+    rivals: dict[str, Callable[[], Any]] = {name: partial(step, work.params, work.exact)}
     return Job(lambda *both: hawkes.em_step(*both)[0], (work.params, work.events), rivals)
 
 
-def _fit(decay: float | None, size: int) -> Job:
+def _fit(n_types: int, decay: float | None, size: int) -> Job:
     """From NumPy arrays to a fitted estimator."""
-    work = workload(size)
+    work = workload(size, n_types)
 
     def through() -> Any:
-        return hawkes.HawkesProcess(decay, progress=False).fit(hawkes.as_events(**work.rows))
+        model = hawkes.HawkesProcess(decay, progress=False)
+        if n_types == 1:
+            return model.fit(work.rows["times"], start=0.0, end=work.end)
+        return model.fit(hawkes.as_events(**work.rows))
 
     def check(model: Any) -> None:
         assert model.converged_
@@ -112,7 +124,9 @@ def _fit(decay: float | None, size: int) -> Job:
         np.testing.assert_allclose(model.log_likelihood_, reached, rtol=0, atol=0.05)
 
     def no_worse(model: Any, theirs: float) -> None:
-        assert model.log_likelihood_ > theirs - 0.05, f"ℓ is {model.log_likelihood_}, against {theirs}"
+        """A baseline on its floor of one expected event costs at most 1. The peers have no floor."""
+        floored = np.count_nonzero(model.baseline_ * work.end < 1.001)
+        assert model.log_likelihood_ > theirs - 0.05 - floored, f"ℓ is {model.log_likelihood_}, against {theirs}"
 
     rivals = peers.fit(decay, work.exact) if decay or size <= _LARGEST_PEER_SEARCH else {}
     return Job(partial(hawkes.fit, decay=decay), (work.events,), rivals, no_worse, check, through)
@@ -180,41 +194,101 @@ def _stability(size: int) -> Job:
     return Job(hawkes.spectral_radius, (work.params, work.events), {"NumPy": numpy})
 
 
-def _simulation(size: int) -> Job:
-    work = workload(size)
+def _simulation(n_types: int, size: int) -> Job:
+    work = workload(size, n_types)
 
     def agree(simulation: Any, count: int) -> None:
         assert not simulation.overflowed
         # A count's spread is about √n / (1 − 0.7).
         np.testing.assert_allclose(int(simulation.events.mask.sum()), count, atol=25 * np.sqrt(size))
 
-    rivals = {"NumPy": lambda: len(reference.simulate(np.random.default_rng(1), work.params, work.end)[0])}
-    kernel = partial(hawkes.simulate, capacity=int(size + 30 * np.sqrt(size)))
-    return Job(
-        kernel, (jax.random.key(1), work.params, work.end), rivals | peers.simulation(work.params, work.end), agree
+    kernel, rivals = (
+        partial(hawkes.simulate, capacity=int(size + 30 * np.sqrt(size))),
+        peers.simulation(work.params, work.end),
     )
+    return Job(kernel, (jax.random.key(1), work.params, work.end), rivals, agree, lambda answer: agree(answer, size))
+
+
+def _forecast(paths: int) -> Job:
+    """About 1,000 events a path, after 10,000."""
+    work = workload(10_000)
+    edges = np.linspace(0, work.end / 10, 11)
+
+    def kernel(keys: Any, params: Any, events: Any) -> Any:
+        return jax.vmap(lambda key: hawkes.forecast_counts(key, params, events, edges, 2048))(keys)
+
+    def check(answer: Any) -> None:
+        rates = np.linalg.solve(np.eye(10) - work.params.adjacency, work.params.baseline)
+        assert not answer[1].any()
+        require_close(answer[0][:, 1:].mean((0, 1)), rates * edges[1], 0.1)
+
+    return Job(kernel, (jax.random.split(jax.random.key(0), paths), work.params, work.events), check=check)
 
 
 _TO_A_MILLION = 10_000, 100_000, 1_000_000
 _TO_HALF_A_MILLION = 5_000, 50_000, 500_000
+_SHAPES = {"1 type": (1, (100_000, 1_000_000)), "10 types": (10, (10_000, 1_000_000)), "100 types": (100, (200_000,))}
 CASES = [
-    Case("h_matrix, 64 marks", "events", (500, 1500, 5000), (1000,), partial(_pairs, "h_matrix")),
-    Case("responsibilities, 64 marks", "events", (500, 1500, 5000), (1000,), partial(_pairs, "responsibilities")),
-    Case("log_likelihood, 1 type", "events", _TO_A_MILLION, (), partial(_likelihood, 1, 0)),
-    Case("log_likelihood, 10 types", "events", _TO_A_MILLION, _TO_A_MILLION[1:], partial(_likelihood, 10, 0)),
-    Case("log_likelihood, 100 types", "events", (2_000, 20_000, 200_000), (), partial(_likelihood, 100, 0)),
-    Case("log_likelihood, 64 marks", "events", _TO_HALF_A_MILLION, (5_000, 50_000), partial(_likelihood, 10, 64)),
-    Case("log_likelihood and gradient", "events", _TO_A_MILLION, (), partial(_gradient, 0)),
-    Case("log_likelihood and gradient, 64 marks", "events", _TO_HALF_A_MILLION, (), partial(_gradient, 64)),
-    Case("em_step", "events", _TO_A_MILLION, (), partial(_em, 0)),
-    Case("em_step, 64 marks", "events", _TO_HALF_A_MILLION, (2_000, 20_000), partial(_em, 64)),
-    Case("fit, decay given", "events", _TO_A_MILLION, (10_000,), partial(_fit, 1.5)),
-    Case("fit, decay learned", "events", _TO_A_MILLION, (), partial(_fit, None)),
-    Case("top_links, 64 marks", "events", _TO_HALF_A_MILLION, (2_000,), _links),
-    Case("top_parents, 64 marks", "events", _TO_HALF_A_MILLION, (), _parents),
-    Case("covariance", "events", _TO_A_MILLION, (), _covariance),
-    Case("residuals", "events", _TO_A_MILLION, (), _residuals),
-    Case("intensity_at, 20 times", "events", _TO_A_MILLION, (), _intensity),
-    Case("spectral_radius, 64 marks", "events", _TO_HALF_A_MILLION, (), _stability),
-    Case("simulate", "events", _TO_A_MILLION, (10_000,), _simulation),
+    Case("h_matrix, 64 marks", "events", (500, 1500, 5000), (1000,), partial(_pairs, "h_matrix"), "core"),
+    Case("em_step", "events", _TO_A_MILLION, (), partial(_em, 0, False), "core"),
+    Case("em_step, 64 marks", "events", _TO_HALF_A_MILLION, (2_000, 20_000), partial(_em, 64, False), "core"),
+    Case("log_likelihood", "events", _TO_A_MILLION, _TO_A_MILLION[:2], partial(_likelihood, 10, 0, False), "core"),
+    Case(
+        "log_likelihood, 64 marks",
+        "events",
+        _TO_HALF_A_MILLION,
+        (5_000, 50_000),
+        partial(_likelihood, 10, 64, False),
+        "core",
+    ),
+    *(
+        Case(
+            f"Hawkes likelihood, {name}",
+            "events",
+            sizes,
+            (100_000,)[: count == 10],
+            partial(_likelihood, count, 0, True),
+            "peers",
+        )
+        for name, (count, sizes) in _SHAPES.items()
+    ),
+    Case("Hawkes fit, decay given, 2 types", "events", (500,), (), partial(_fit, 2, 1.5), "peers"),
+    *(
+        Case(
+            f"Hawkes fit, decay given, {name}",
+            "events",
+            sizes,
+            (10_000,)[: count == 10],
+            partial(_fit, count, 1.5),
+            "peers",
+        )
+        for name, (count, sizes) in _SHAPES.items()
+    ),
+    Case("Hawkes fit, decay learned, 1 type", "events", (100_000,), (), partial(_fit, 1, None), "peers"),
+    Case("Hawkes fit, decay learned, 10 types", "events", _TO_A_MILLION, (), partial(_fit, 10, None), "peers"),
+    *(
+        Case(
+            f"Hawkes simulation, {name}",
+            "events",
+            sizes,
+            (10_000,)[: count == 10],
+            partial(_simulation, count),
+            "peers",
+        )
+        for name, (count, sizes) in _SHAPES.items()
+    ),
+    Case("Hawkes EM step, 64 marks", "events", (_LARGEST_DENSE,), (), partial(_em, 64, True), "peers"),
+    *(
+        Case(f"log_likelihood and gradient, {name}", "events", sizes, (), partial(gradient, count, 0))
+        for name, (count, sizes) in _SHAPES.items()
+    ),
+    Case("log_likelihood and gradient, 64 marks", "events", (5_000, 500_000), (), partial(gradient, 10, 64)),
+    Case("responsibilities, 64 marks", "events", (500, 5000), (), partial(_pairs, "responsibilities")),
+    Case("top_links, 64 marks", "events", (5_000, 500_000), (2_000,), _links),
+    Case("top_parents, 64 marks", "events", (5_000, 500_000), (), _parents),
+    Case("covariance", "events", (10_000, 1_000_000), (), _covariance),
+    Case("residuals", "events", (10_000, 1_000_000), (), _residuals),
+    Case("intensity_at, 20 times", "events", (10_000, 1_000_000), (), _intensity),
+    Case("spectral_radius, 64 marks", "events", (5_000, 500_000), (), _stability),
+    Case("forecast_counts, 1,000 events a path", "paths", (100, 1_000), (), _forecast),
 ]

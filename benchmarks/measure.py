@@ -6,12 +6,18 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
 
-_MOST_RUNS = 200
+Table = Literal["core", "peers", "accelerator", "other"]
+
+_MOST_RUNS, _ROUNDS = 200, 3
+
+
+class Unavailable(Exception):
+    """A case's data is not on this machine."""
 
 
 def require_close(ours: Any, theirs: Any, tolerance: float = 1e-4) -> None:
@@ -33,6 +39,8 @@ class Job:
     """An untimed check of our answer."""
     through: Callable[[], Any] | None = None
     """A call from the host to time in place of the bare kernel, which then only gives the memory."""
+    compiled: Sequence[str] = ()
+    """The rivals whose first call compiles, and so must not stand for their time however slow it is."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,7 @@ class Case:
     sizes: Sequence[int]
     quick_sizes: Sequence[int]
     build: Callable[[int], Job]
+    table: Table = "other"
 
 
 @dataclass
@@ -54,6 +63,7 @@ class Result:
     compile_seconds: float
     peak_bytes: int
     rival_seconds: dict[str, float]
+    table: Table
 
 
 def installed(module: str) -> bool:
@@ -64,9 +74,12 @@ def measure(case: Case, sizes: Sequence[int], budget: float) -> Iterator[Result]
     for size in sizes:
         job = case.build(size)
         arguments = jax.device_put(job.arguments)
+        jax.clear_caches()
         started = time.perf_counter()
         compiled = jax.jit(job.kernel).lower(*arguments).compile()
         compile_seconds = time.perf_counter() - started
+        if job.through:
+            jax.clear_caches()
         run = job.through or partial(compiled, *arguments)
         answer, first_seconds = _timed(run)
 
@@ -84,15 +97,15 @@ def measure(case: Case, sizes: Sequence[int], budget: float) -> Iterator[Result]
             del theirs
         del answer
 
-        seconds = _median_seconds(run, budget)
-        rival_seconds = {
-            name: first if first > 4 * budget else _median_seconds(job.rivals[name], budget)
-            for name, first in first_runs.items()
+        quick = {
+            name: job.rivals[name] for name, first in first_runs.items() if first < 4 * budget or name in job.compiled
         }
+        seconds, *others = _median_seconds([run, *quick.values()], budget)
+        rival_seconds = first_runs | dict(zip(quick, others, strict=True))
         memory: Any = compiled.memory_analysis()
         peak = memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes
         compile_seconds = max(first_seconds - seconds, 0) if job.through else compile_seconds
-        yield Result(case.name, case.counted, size, seconds, compile_seconds, peak, rival_seconds)
+        yield Result(case.name, case.counted, size, seconds, compile_seconds, peak, rival_seconds, case.table)
 
 
 def _timed(run: Callable[[], Any]) -> tuple[Any, float]:
@@ -101,8 +114,13 @@ def _timed(run: Callable[[], Any]) -> tuple[Any, float]:
     return answer, time.perf_counter() - started
 
 
-def _median_seconds(run: Callable[[], Any], budget: float) -> float:
-    times: list[float] = []
-    while len(times) < 3 or (sum(times) < budget and len(times) < _MOST_RUNS):
-        times.append(_timed(run)[1])
-    return statistics.median(times)
+def _median_seconds(runs: list[Callable[[], Any]], budget: float) -> list[float]:
+    """They take turns, so that a busy spell on the machine slows them all."""
+    times: list[list[float]] = [[] for _ in runs]
+    for number in range(1, _ROUNDS + 1):
+        for run, own in zip(runs, times, strict=True):
+            while len(own) < number or (
+                sum(own) < budget * number / _ROUNDS and len(own) < _MOST_RUNS * number / _ROUNDS
+            ):
+                own.append(_timed(run)[1])
+    return [statistics.median(own) for own in times]

@@ -10,12 +10,14 @@ from pathlib import Path
 import jax
 from matplotlib.figure import Figure
 
-from benchmarks.measure import Result
+from benchmarks.measure import Result, Table
 
-HEADER = (
-    "| kernel | size | ms | compile s | peak MB | growth: time, memory | others: ms (their time over ours) |\n"
-    "| --- | --: | --: | --: | --: | --- | --- |"
-)
+TITLES: dict[Table, str] = {
+    "core": "The kernels against NumPy",
+    "peers": "Against other libraries",
+    "accelerator": "On an accelerator",
+    "other": "The other kernels",
+}
 
 
 def machine() -> dict[str, object]:
@@ -28,23 +30,38 @@ def machine() -> dict[str, object]:
     }
 
 
-def row(result: Result, smaller: Result | None) -> str:
-    """`smaller` is the result before this one. Growth is shown where that is the same case at a tenth the size."""
-    growth = ""
-    if smaller is not None and (smaller.name, 10 * smaller.size) == (result.name, result.size):
-        growth = f"{result.seconds / smaller.seconds:.1f}×, {result.peak_bytes / smaller.peak_bytes:.1f}×"
-    rivals = "; ".join(
-        f"{name} {_rounded(1e3 * seconds)} ({_rounded(seconds / result.seconds)}×)"
-        for name, seconds in result.rival_seconds.items()
-    )
-    own = _rounded(1e3 * result.seconds), f"{result.compile_seconds:.1f}", _rounded(result.peak_bytes / 1e6)
-    return "| " + " | ".join([result.name, f"{result.size:,}", *own, growth, rivals]) + " |"
+def heading(table: Table) -> str:
+    middle = ["NumPy ms", f"JAX {jax.default_backend().upper()} ms", "ratio"] if table == "core" else ["ms"]
+    last = {"core": [], "peers": ["others: ms (ratio)", "first call"]}.get(table, ["others: ms (ratio)"])
+    rules = ["---", *["--:"] * (3 + len(middle)), *["---"] * len(last)]
+    return f"\n## {TITLES[table]}\n\n{_line(['job', 'size', *middle, 'compile s', 'peak MB', *last])}\n{_line(rules)}"
+
+
+def row(result: Result) -> str:
+    """A ratio is the other's time over ours. That of the first call counts compiling, and is against the fastest."""
+    rivals = {
+        name: (_rounded(1e3 * own), f"{_rounded(own / result.seconds)}×") for name, own in result.rival_seconds.items()
+    }
+    own, costs = _rounded(1e3 * result.seconds), [f"{result.compile_seconds:.1f}", _rounded(result.peak_bytes / 1e6)]
+    if result.table == "core":
+        return _line([result.name, f"{result.size:,}", rivals["NumPy"][0], own, rivals["NumPy"][1], *costs])
+    cells = [
+        result.name,
+        f"{result.size:,}",
+        own,
+        *costs,
+        "; ".join(f"{name} {ms} ({ratio})" for name, (ms, ratio) in rivals.items()),
+    ]
+    if result.table == "peers":
+        first = min(result.rival_seconds.values(), default=0) / (result.seconds + result.compile_seconds)
+        cells.append(f"{_rounded(first)}×" if first >= 0.01 else "<0.01×" if rivals else "")
+    return _line(cells)
 
 
 def write(results: list[Result], folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    rows = map(row, results, [None, *results])
-    (folder / "results.md").write_text("\n".join([HEADER, *rows, ""]), encoding="utf-8")
+    tables = ("\n".join([heading(table), *map(row, own)]) for table, own in groupby(results, lambda own: own.table))
+    (folder / "results.md").write_text("\n".join([*tables, ""]).lstrip(), encoding="utf-8")
     report = {"machine": machine(), "results": [asdict(result) for result in results]}
     (folder / "results.json").write_text(json.dumps(report, indent=1), encoding="utf-8")
     _plot(results).savefig(folder / "scaling.png", dpi=110)
@@ -67,6 +84,10 @@ def _plot(results: list[Result]) -> Figure:
         axes.tick_params(which="minor", labelbottom=False, labelleft=False)
         axes.legend(fontsize=8)
     return figure
+
+
+def _line(cells: list[str]) -> str:
+    return "| " + " | ".join(cells) + " |"
 
 
 def _rounded(value: float) -> str:

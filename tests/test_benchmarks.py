@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from benchmarks import report
+from benchmarks.__main__ import main
 from benchmarks.measure import Case, Job, measure
 
 
@@ -19,6 +20,14 @@ def test_a_wrong_or_unchecked_answer_is_never_timed():
         next(measure(case(peer=lambda: 2.01), [10], 0))
     with pytest.raises(ValueError, match="nothing checks double"):
         next(measure(case(), [10], 0))
+
+
+def test_a_case_without_its_data_is_skipped_by_name(monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr("benchmarks.fm_data._A9A", tmp_path)
+    monkeypatch.setattr("sys.argv", ["benchmarks", "--only", "a9a"])
+    with pytest.raises(SystemExit):
+        main()
+    assert "Skipped FM MCMC fit, a9a" in capsys.readouterr().err
 
 
 def test_the_report(tmp_path):

@@ -28,7 +28,7 @@ def jvp_of_moving(function: Callable[..., Any], primals: tuple[Any, ...], tangen
     moving = {place: leaf for place, leaf in enumerate(jax.tree.leaves(tangents, _is_zero)) if moves(leaf)}
 
     def of_moving(own: dict[int, Array]) -> Any:
-        return function(*structure.unflatten(own.get(place, leaf) for place, leaf in enumerate(leaves)))
+        return function(*jax.tree.unflatten(structure, (own.get(place, leaf) for place, leaf in enumerate(leaves))))
 
     return jax.jvp(of_moving, ({place: leaves[place] for place in moving},), (moving,))
 

@@ -65,7 +65,7 @@ def add_at(table: Array, ids: Int[Array, "..."], values: Array) -> Array:
     return table.at[ids].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def accumulate(sums: Array, ids: Int[Array, " n"], values: Array, most: int) -> Array:
+def accumulate(sums: Array, values: Array, ids: Int[Array, " n"], most: int) -> Array:
     """`sums + sum_by(values, ids)`, for sums that get `most` terms in all. A short run on the CPU needs no blocks."""
     return add_at(sums, ids, values) if on_cpu() and most <= 1 << 18 else sums + sum_by(values, ids, len(sums))
 

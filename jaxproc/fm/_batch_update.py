@@ -9,16 +9,17 @@ where the penalty or prior gives the force and the stiffness. No slope of a feat
 parameters. So one pass over its rows, for the products of its slopes and e, serves to update them all in turn.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxproc._core.backend import unfused
+from jaxproc._core.backend import on_cpu, unfused
 from jaxproc._core.indexing import EXACT, accumulate, add_at, take
 from jaxproc._core.slabs import scan_slabs, update_slabs
-from jaxproc.fm._layout import TILE, Tier, Tiles
+from jaxproc.fm._layout import Tier, Tiles
 
 
 class Coordinates(NamedTuple):
@@ -64,22 +65,22 @@ def update_batch(roots: Array, stride: Any, running: Running, inputs: tuple[Tier
     """`inputs` has the batch and its (slots, parts, 1 + block) coordinates. Gives the (slots, 1 + block) changes."""
     (_, squares, tiles, by_row), own = inputs[0], Coordinates(*inputs[1].swapaxes(0, 1))
     vectors = own.value[:, 1:]
-    n_slots, width = vectors.shape
+    (n_slots, width), length = vectors.shape, tiles.scaled.shape[1]
     narrow = by_row is None and tiles.rows is not None
+    # A dense column's tiles are the rows as they lie. A broad batch looks its rows up a slab at a time.
     if tiles.rows is None:
-        in_tiles = jax.tree.map(lambda part: part.reshape(-1, TILE, *part.shape[1:]), running)
+        in_tiles = jax.tree.map(lambda part: part.reshape(-1, length, *part.shape[1:]), running)
     else:
         in_tiles = _at_rows(running, tiles.rows) if narrow else None
 
     def add_products(products: _Products, slab: tuple[Tiles, Running | None], real: Array) -> tuple[_Products, None]:
         tiles, rows = slab
         new = _products(rows or _at_rows(running, tiles.rows), tiles, vectors, real)
-        return jax.tree.map(
-            lambda sums, part: accumulate(sums, tiles.slots, part, len(roots) // TILE), products, new
-        ), None
+        add = partial(accumulate, ids=tiles.slots, most=len(roots) // length)
+        return jax.tree.map(add, products, new), None
 
     zeros = _Products(*(jnp.zeros((n_slots, *[width] * axes), roots.dtype) for axes in (0, 1, 1, 2)))
-    products, _ = scan_slabs(add_products, zeros, (tiles, in_tiles), width * TILE)
+    products, _ = scan_slabs(add_products, zeros, (tiles, in_tiles), width * length)
     changes = _changes_in_turn(products, squares, own, stride)
 
     def apply(running: Running, entries: Any) -> Running:
@@ -89,19 +90,19 @@ def update_batch(roots: Array, stride: Any, running: Running, inputs: tuple[Tier
         return Running(running.sums + effect.sums + 0 * residual.ravel()[0], residual)
 
     entries = tiles.slots[:, None], tiles.values, tiles.scaled
-    if by_row is not None:
+    if by_row is not None:  # in the rows' own order, which needs no scatter
         running = update_slabs(apply, running, (*by_row, _times(by_row[1], roots)), 2)
     elif narrow:
         effect = _effect(changes, in_tiles.sums, *entries)
         running = jax.tree.map(lambda whole, part: add_at(whole, tiles.rows, part), running, effect)
     else:
-        in_tiles = update_slabs(apply, in_tiles, entries, 2 * TILE)
+        in_tiles = update_slabs(apply, in_tiles, entries, 2 * length)
         running = jax.tree.map(lambda new, old: new.reshape(old.shape), in_tiles, running)
     return running, jnp.column_stack(changes[:2])
 
 
 def _at_rows(running: Running, rows: Array) -> Running:
-    """Fused with arithmetic, these lookups would take three times as long on the CPU."""
+    """Fused with arithmetic, these lookups would take over twice as long on the CPU."""
     return unfused(lambda running, rows: jax.tree.map(lambda part: take(part, rows), running))(running, rows)
 
 
@@ -115,8 +116,8 @@ def _products(rows: Running, tiles: Tiles, vectors: Array, real: Array) -> _Prod
     h = _times(x, rows.sums - _times(tiles.values, take(vectors, tiles.slots)[:, None]))
     xh, eh = (jnp.einsum("ct,ctk->ck", part, h, precision=EXACT) for part in (x, e))
     # XLA vectorises this sum when it is written out, but not as a reduction or a batch of matrix products.
-    hh: Any = sum(h[:, entry, :, None] * h[:, entry, None] for entry in range(TILE))
-    return _Products(jnp.matmul(x * e, jnp.ones(TILE, x.dtype), precision=EXACT), xh, eh, hh)
+    hh: Any = sum(h[:, entry, :, None] * h[:, entry, None] for entry in range(x.shape[1]))
+    return _Products(jnp.matmul(x * e, jnp.ones(x.shape[1], x.dtype), precision=EXACT), xh, eh, hh)
 
 
 def _changes_in_turn(products: _Products, squares: Array, own: Coordinates, stride: Any) -> _Changes:
@@ -131,7 +132,7 @@ def _changes_in_turn(products: _Products, squares: Array, own: Coordinates, stri
 
     first = jax.tree.map(lambda part: part[0], own).change(products.xe, squares, stride)
     start = products.eh.T - products.xh.T * first, jnp.zeros_like(first)
-    (_, own_share), changes = jax.lax.scan(move, start, jnp.arange(len(start[0])))
+    (_, own_share), changes = jax.lax.scan(move, start, jnp.arange(len(start[0])), unroll=not on_cpu())
     return _Changes(first, changes.T, own_share)
 
 

@@ -9,8 +9,8 @@ from jaxproc._core.padding import close_bucket_size
 from jaxproc._core.slabs import divisible_size
 from jaxproc.fm._batches import BROAD, find_batches
 
-# A column's entries are summed in tiles of this many.
-TILE = 16
+# A column's entries are summed in tiles of this many, or of fewer where the columns are short.
+_TILE, _SHORT_TILE = 16, 4
 
 # Times, in tiles: of a slot; of a batch, however small; and what a tier must save in a sweep to be worth compiling.
 _SLOT_COST, _BATCH_COST, _TIER_COST = 1.5, 64, 20_000
@@ -24,7 +24,7 @@ class Tiles(NamedTuple):
     slots: Any
     """(tiles,)."""
     rows: Any
-    """(tiles, TILE), or None if the entries are the rows themselves."""
+    """(tiles, length), or None if the entries are the rows themselves."""
     values: Any
     """Likewise, or None if the batch is broad and they are all 1."""
     scaled: Any
@@ -60,17 +60,23 @@ def lay_out(X: Any, fields: np.ndarray, weights: np.ndarray, size: int) -> Layou
     for columns in find_batches(X, fields):
         narrow = counts[columns].sum() < BROAD * X.shape[0]
         kinds["narrow" if narrow else "single" if len(columns) == 1 else "broad"].append(columns)
-    tiers = [_tier(own, X, roots, broad=True) for own in _of_like_width(kinds["broad"], size)]
+    tiers = [_tier(own, X, roots, _tile_length(own, counts), True) for own in _of_like_width(kinds["broad"], size)]
     tiers += [_single_columns(np.concatenate(kinds["single"]), X, roots)] if kinds["single"] else []
-    tiers += [_tier(own, X, roots, broad=False) for own in _of_like_length(kinds["narrow"], _n_tiles(counts))]
+    if kinds["narrow"]:
+        tile = _tile_length(kinds["narrow"], counts)
+        tiers += [_tier(own, X, roots, tile, False) for own in _of_like_length(kinds["narrow"], -(-counts // tile))]
     return Layout(tuple(tiers), roots)
+
+
+def _tile_length(batches: Batches, counts: np.ndarray) -> int:
+    return _TILE if counts[np.concatenate(batches)].mean() >= 12 else _SHORT_TILE
 
 
 def _of_like_width(batches: Batches, size: int) -> list[Batches]:
     """Each tier is compiled apart, so a batch joins wider ones unless their unused slots would slow it much."""
     tiers: list[Batches] = []
     for columns in sorted(batches, key=lambda own: -close_bucket_size(len(own) + 1)):
-        if not tiers or _SLOT_COST * (len(tiers[-1][0]) - len(columns)) > 0.8 * max(size, 1 << 15) / TILE:
+        if not tiers or _SLOT_COST * (len(tiers[-1][0]) - len(columns)) > 0.8 * max(size, 1 << 15) / _TILE:
             tiers.append([])
         tiers[-1].append(columns)
     return tiers
@@ -78,8 +84,6 @@ def _of_like_width(batches: Batches, size: int) -> list[Batches]:
 
 def _of_like_length(batches: Batches, tiles: np.ndarray) -> list[Batches]:
     """Batches cut into pieces of one length, or of two if a few long columns would leave most pieces half empty."""
-    if not batches:
-        return []
     longest, totals = np.array([(tiles[own].max(), tiles[own].sum()) for own in batches]).T
     lengths = 1 << np.arange(2, 3 + int(totals.max()).bit_length())
     long = lengths[lengths >= longest.max()][0]
@@ -104,23 +108,23 @@ def _single_columns(chosen: np.ndarray, X: Any, roots: np.ndarray) -> Tier:
     columns[: len(chosen), 0] = chosen
     values[: len(chosen), : X.shape[0]] = (X[:, chosen] if isinstance(X, np.ndarray) else X[:, chosen].toarray()).T
     scaled = values * roots
-    in_tiles = (part.reshape(count, -1, TILE) for part in (values, scaled))
-    slots = np.zeros((count, len(roots) // TILE), np.int32)
+    in_tiles = (part.reshape(count, -1, _TILE) for part in (values, scaled))
+    slots = np.zeros((count, len(roots) // _TILE), np.int32)
     return Tier(columns, np.square(scaled).sum(1, keepdims=True), Tiles(slots, None, *in_tiles), None)
 
 
-def _tier(batches: Batches, X: Any, roots: np.ndarray, broad: bool) -> Tier:
+def _tier(batches: Batches, X: Any, roots: np.ndarray, tile: int, broad: bool) -> Tier:
     widths, chosen = np.array(list(map(len, batches))), np.concatenate(batches)
     n_features, X = X.shape[1], X[:, chosen]
     batch, slot = np.repeat(np.arange(len(batches)), widths), _count_within(widths).astype(np.int32)
     counts, ones, scaled = np.diff(X.indptr), broad and (X.data == 1).all(), X.data * roots[X.indices]
-    tiles = _n_tiles(counts)
+    tiles = -(-counts // tile)
     lengths = np.bincount(batch, tiles).astype(int)
     count, width = len(batches) if broad else close_bucket_size(len(batches)), close_bucket_size(int(widths.max()) + 1)
     length = close_bucket_size(int(lengths.max()))
     if broad:  # in steps that depend little on the data, so that the folds of a cross-validation share code
-        step, spare = -(-width // 3), max(int(lengths.max()) - X.shape[0] // TILE, 1)
-        length = divisible_size(len(roots) // TILE + step * -(-spare // step))
+        step, spare = -(-width // 3), max(int(lengths.max()) - X.shape[0] // tile, 1)
+        length = divisible_size(len(roots) // tile + step * -(-spare // step))
 
     def spread(parts: np.ndarray, places: np.ndarray, length: int, fill: int = 0) -> np.ndarray:
         result = np.full((count * length, *parts.shape[1:]), fill, parts.dtype)
@@ -129,10 +133,10 @@ def _tier(batches: Batches, X: Any, roots: np.ndarray, broad: bool) -> Tier:
 
     # Tiles go in the order of their first rows, so that the rows in use at any time are close together.
     owners = np.repeat(np.arange(len(chosen)), tiles)
-    first_rows = X.indices[X.indptr[owners] + TILE * _count_within(tiles)]
+    first_rows = X.indices[X.indptr[owners] + tile * _count_within(tiles)]
     tile_places = np.empty(len(owners), int)
     tile_places[np.argsort(batch[owners] * len(roots) + first_rows)] = length * batch[owners] + _count_within(lengths)
-    used = np.arange(TILE) < (counts[owners] - TILE * _count_within(tiles))[:, None]
+    used = np.arange(tile) < (counts[owners] - tile * _count_within(tiles))[:, None]
 
     def in_tiles(parts: np.ndarray) -> np.ndarray:
         by_column = np.zeros(used.shape, parts.dtype)
@@ -155,10 +159,6 @@ def _tier(batches: Batches, X: Any, roots: np.ndarray, broad: bool) -> Tier:
         ),
         by_row=by_row,
     )
-
-
-def _n_tiles(counts: np.ndarray) -> np.ndarray:
-    return -(-counts // TILE)
 
 
 def _count_within(lengths: np.ndarray) -> np.ndarray:

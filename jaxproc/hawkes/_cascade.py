@@ -66,7 +66,9 @@ class Cascade:
         born = Born(*(jnp.zeros(size, kind) for kind in (dtype, dtype, jnp.int32, jnp.int32, jnp.int32)))
         # Philox makes numbers twice as fast as JAX's default on the CPU.
         key = jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl="philox4x32")
-        buffer = Buffer(born._replace(donors=None if self.pool is None else born.donors), *jnp.zeros(2, jnp.int32), key)
+        buffer = Buffer(
+            born._replace(donors=None if self.pool is None else born.donors), jnp.int32(0), jnp.int32(0), key
+        )
         if history is not None:
             buffer = self._from_history(buffer, history, alive)
         rates = self.params.baseline.sum(0)[self.cells]

@@ -72,7 +72,7 @@ def em_update(problem: Problem, shares: Weights) -> Weights:
 
 
 def newton_direction(problem: Problem, shares: Weights) -> tuple[Weights, Weights, Float[Array, ""], Array]:
-    """The gradient, the best step within the bounds by the quadratic model, the gain that it promises, and the rates."""
+    """The gradient, the best step within the bounds by the quadratic model, its promised gain, and the rates."""
     gradient, information, rates = problem.curvature(shares)
     direction, promise = jax.vmap(_maximise_quadratic)(gradient, information, problem.lower - shares, problem.free)
     return gradient, direction, promise.sum(), rates

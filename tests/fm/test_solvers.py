@@ -21,11 +21,12 @@ KEY = jax.random.key(0)
 MATRICES = {
     "mixed": mixed,
     "two fields": lambda rng: ratings(n_rows=120)[0].toarray(),
+    "rare ids": lambda rng: ratings(n_rows=120, sizes=(90, 70))[0].toarray(),
     "dense": lambda rng: rng.normal(size=(120, 5)),
 }
 
 
-@pytest.mark.parametrize(("kind", "n_classes"), [("mixed", None), ("two fields", 2), ("dense", 4)])
+@pytest.mark.parametrize(("kind", "n_classes"), [("mixed", None), ("two fields", 2), ("rare ids", None), ("dense", 4)])
 def test_a_sweep_is_the_references_and_never_raises_the_objective(kind, n_classes, tolerance, rng):
     X, weights, l2 = MATRICES[kind](rng), rng.uniform(0, 2, 120), (0.3, 0.7)
     y = rng.normal(size=120) if n_classes is None else rng.integers(n_classes, size=120)
