@@ -50,13 +50,12 @@ def _training_step(bfloat16: bool, nodes: int) -> Job:
     return Job(partial(adam_step, loss), (weights, ADAM.init(weights), x, y), rivals, agree, check, compiled=[*rivals])
 
 
-_RATINGS = partial(fm_data.fields, (70_000, 10_000), classes=False)
 _JOBS: list[tuple[str, str, int, Any]] = [
     ("log_likelihood and gradient", "events", 16_000_000, partial(hawkes_cases.gradient, 10, 0)),
     ("log_likelihood and gradient, 64 marks", "events", 4_000_000, partial(hawkes_cases.gradient, 10, 64)),
     ("hawkes.fit, decay given", "events", 16_000_000, _fit),
     ("fm.gibbs_step, 11 fields, rank 8", "rows", 5_000_000, partial(random_step, "mcmc", fm_data.clicks, 8)),
-    ("fm.gibbs_step, 2 fields, rank 32", "rows", 9_000_000, partial(random_step, "mcmc", _RATINGS, 32)),
+    ("fm.gibbs_step, 2 fields, rank 32", "rows", 9_000_000, partial(random_step, "mcmc", fm_data.rare_ids, 32)),
     ("GraphGRU training step, float32", "nodes", 2048, partial(_training_step, False)),
     ("GraphGRU training step, bfloat16", "nodes", 2048, partial(_training_step, True)),
 ]

@@ -38,6 +38,10 @@ def ratings(size: int) -> Data:
     return fields((943, 1682), size, False)
 
 
+def rare_ids(size: int) -> Data:
+    return fields((70_000, 10_000), size, False)
+
+
 def clicks(size: int) -> Data:
     return fields((700,) * 11, size, True)
 

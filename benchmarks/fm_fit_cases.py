@@ -155,6 +155,7 @@ _AGAINST_PEERS: list[tuple[str, tuple[int, ...], Callable[[int], Job]]] = [
     ("MCMC fit, ratings, 300 sweeps", (8_000, 80_000), partial(_fit, fm_data.ratings, "mcmc", 300)),
     ("MCMC fit, ratings, 100 sweeps", (500, 1_000_000), partial(_fit, fm_data.ratings, "mcmc", 100)),
     ("MCMC fit, clicks, 50 sweeps", (160_000,), partial(_fit, fm_data.clicks, "mcmc", 50)),
+    ("MCMC fit, rare ids, 50 sweeps", (200_000,), partial(_fit, fm_data.rare_ids, "mcmc", 50)),
     ("MCMC fit, dense, 100 sweeps", (20_000,), partial(_fit, fm_data.dense, "mcmc", 100)),
     ("MCMC fit, words, 100 sweeps", (20_000,), partial(_fit, fm_data.words, "mcmc", 100)),
     ("MCMC fit, a9a, 100 sweeps", (32_561,), partial(_fit, fm_data.a9a, "mcmc", 100)),

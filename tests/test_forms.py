@@ -1,6 +1,9 @@
 """The CPU and accelerators run different forms of some kernels. Both are tested here, on whichever device there is."""
 
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -117,4 +120,25 @@ def test_no_loop_copies_a_whole_table_at_each_step(kernel, rng):
     loops = "".join(part for part in text.split("\n\n") if part.lstrip("%").split(" ")[0] in bodies)
     copied = [np.prod([int(own) for own in shape.split(",")]) for shape in re.findall(r"\[([\d,]+)\]\S* copy\(", loops)]
     assert loops
+    assert kernel == "sweep" or "xla_cpu_small_call" in text
     assert max(copied, default=0) < 4900
+
+
+ON_TWO_DEVICES = """
+import jax, numpy as np
+from jaxproc import hawkes
+
+jax.config.update("jax_num_cpu_devices", 2)
+jax.config.update("jax_disable_most_optimizations", True)
+params = hawkes.Params(np.ones(2), np.full((2, 2), 0.2), 1.0)
+events = hawkes.as_events(np.arange(40.0), np.arange(40) % 2)
+split = jax.NamedSharding(jax.sharding.Mesh(jax.devices("cpu"), "data"), jax.P("data"))
+sharded = jax.tree.map(lambda part: jax.device_put(part, split) if part.size == 40 else part, jax.device_get(events))
+np.testing.assert_allclose(hawkes.log_likelihood(params, sharded), hawkes.log_likelihood(params, events), 1e-6)
+keys = jax.device_put(jax.random.split(jax.random.key(0)), split)
+assert jax.vmap(lambda key: hawkes.simulate(key, params, 10.0, 100).events.mask.sum())(keys).min() > 10
+"""
+
+
+def test_native_loops_give_way_on_several_devices():
+    subprocess.run([sys.executable, "-c", ON_TWO_DEVICES], check=True, timeout=120, cwd=Path(__file__).parents[1])

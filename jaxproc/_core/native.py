@@ -32,12 +32,18 @@ def _plain(*operands: Any, body: Any) -> list[Any]:
     return jax.core.eval_jaxpr(body, operands[: len(body.constvars)], *operands[len(body.constvars) :])
 
 
-def _on_cpu(*operands: Any, body: Any) -> list[Any]:
+def _marked(*operands: Any, body: Any) -> list[Any]:
     # XLA aborts on a native function that does not use one of its arguments, so they are also among its results.
     whole = xla_metadata_call(
         lambda *own: (_plain(*own, body=body), own), inlineable="false", xla_cpu_small_call="true"
     )
     return jax.lax.optimization_barrier(whole(*operands))[0]
+
+
+def _lower_for_cpu(context: Any, *operands: Any, body: Any) -> Any:
+    """Over several devices, XLA may put an exchange between them inside the loop, where it cannot be compiled."""
+    alone = getattr(context.module_context.axis_context, "num_devices", None) == 1
+    return mlir.lower_fun(_marked if alone else _plain)(context, *operands, body=body)
 
 
 def _batched(operands: Any, axes: Any, body: Any) -> tuple[list[Any], list[int]]:
@@ -53,7 +59,7 @@ _native.multiple_results = True
 _native.def_impl(_plain)
 _native.def_abstract_eval(lambda *_, body: [result.aval for result in body.outvars])
 mlir.register_lowering(_native, mlir.lower_fun(_plain))
-mlir.register_lowering(_native, mlir.lower_fun(_on_cpu), platform="cpu")
+mlir.register_lowering(_native, _lower_for_cpu, platform="cpu")
 ad.primitive_jvps[_native] = lambda primals, tangents, body: jvp_of_moving(
     partial(_plain, body=body), primals, tangents
 )

@@ -147,9 +147,11 @@ def _draw_hyperparameters(
     normals: Array, table: Table, columns: Columns, prior: Prior, n_rows: Array, squared_error: Array
 ) -> tuple[Array, Array, Array]:
     """Each group's μ and λ, with the columns that have no data integrated out; and α, as one more group."""
-    powers = jnp.stack([jnp.ones_like(table), table, table**2], 1) * (columns.counts > 0)[:, None, None]
-    of_noise = jnp.stack([n_rows, 0 * n_rows, squared_error])[None, :, None] * jnp.ones_like(powers[:1])
-    counts, sums, squares = jnp.vstack([sum_by(powers, columns.groups, columns.n_groups), of_noise]).swapaxes(0, 1)
+    groups = jnp.where(columns.counts > 0, columns.groups, columns.n_groups)
+    counts, sums, squares = (
+        sum_by(power, groups, columns.n_groups + 1).at[-1].set(of_noise)
+        for power, of_noise in [(jnp.ones_like(table[:, :1]), n_rows), (table, 0), (table**2, squared_error)]
+    )
     scatter = jnp.maximum(squares - sums**2 / (counts + 1), 0)
     is_noise = (jnp.arange(len(counts)) == columns.n_groups)[:, None]
     shape, rate = jnp.where(is_noise, prior.noise_shape, prior.shape), jnp.where(is_noise, prior.noise_rate, prior.rate)

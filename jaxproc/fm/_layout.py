@@ -9,11 +9,14 @@ from jaxproc._core.padding import close_bucket_size
 from jaxproc._core.slabs import divisible_size
 from jaxproc.fm._batches import BROAD, find_batches
 
-# A column's entries are summed in tiles of this many, or of fewer where the columns are short.
-_TILE, _SHORT_TILE = 16, 4
+# A column's entries are summed in tiles of this many. XLA makes slower code for fewer.
+_TILE = 16
 
 # Times, in tiles: of a slot; of a batch, however small; and what a tier must save in a sweep to be worth compiling.
 _SLOT_COST, _BATCH_COST, _TIER_COST = 1.5, 64, 20_000
+
+# In tiles. The products of a longer piece would not stay in the cache.
+_LONGEST_PIECE = 2048
 
 Batches = list[np.ndarray]
 
@@ -24,7 +27,7 @@ class Tiles(NamedTuple):
     slots: Any
     """(tiles,)."""
     rows: Any
-    """(tiles, length), or None if the entries are the rows themselves."""
+    """(tiles, 16), or None if the entries are the rows themselves."""
     values: Any
     """Likewise, or None if the batch is broad and they are all 1."""
     scaled: Any
@@ -58,18 +61,15 @@ def lay_out(X: Any, fields: np.ndarray, weights: np.ndarray, size: int) -> Layou
     counts = np.diff(X.indptr)
     kinds: dict[str, Batches] = defaultdict(list)
     for columns in find_batches(X, fields):
-        narrow = counts[columns].sum() < BROAD * X.shape[0]
+        # A field of many short columns is best cut into pieces, as narrow batches are.
+        many_short = len(columns) > _LONGEST_PIECE and counts[columns].mean() < _TILE
+        narrow = many_short or counts[columns].sum() < BROAD * X.shape[0]
         kinds["narrow" if narrow else "single" if len(columns) == 1 else "broad"].append(columns)
-    tiers = [_tier(own, X, roots, _tile_length(own, counts), True) for own in _of_like_width(kinds["broad"], size)]
+    tiers = [_tier(own, X, roots, True) for own in _of_like_width(kinds["broad"], size)]
     tiers += [_single_columns(np.concatenate(kinds["single"]), X, roots)] if kinds["single"] else []
     if kinds["narrow"]:
-        tile = _tile_length(kinds["narrow"], counts)
-        tiers += [_tier(own, X, roots, tile, False) for own in _of_like_length(kinds["narrow"], -(-counts // tile))]
+        tiers += [_tier(own, X, roots, False) for own in _of_like_length(kinds["narrow"], -(-counts // _TILE))]
     return Layout(tuple(tiers), roots)
-
-
-def _tile_length(batches: Batches, counts: np.ndarray) -> int:
-    return _TILE if counts[np.concatenate(batches)].mean() >= 12 else _SHORT_TILE
 
 
 def _of_like_width(batches: Batches, size: int) -> list[Batches]:
@@ -85,8 +85,8 @@ def _of_like_width(batches: Batches, size: int) -> list[Batches]:
 def _of_like_length(batches: Batches, tiles: np.ndarray) -> list[Batches]:
     """Batches cut into pieces of one length, or of two if a few long columns would leave most pieces half empty."""
     longest, totals = np.array([(tiles[own].max(), tiles[own].sum()) for own in batches]).T
-    lengths = 1 << np.arange(2, 3 + int(totals.max()).bit_length())
-    long = lengths[lengths >= longest.max()][0]
+    long = 1 << int(longest.max() - 1).bit_length()
+    lengths = 1 << np.arange(2, _LONGEST_PIECE.bit_length())
 
     def cost(length: int) -> int:
         own = np.where(longest > length, long, length)
@@ -113,18 +113,18 @@ def _single_columns(chosen: np.ndarray, X: Any, roots: np.ndarray) -> Tier:
     return Tier(columns, np.square(scaled).sum(1, keepdims=True), Tiles(slots, None, *in_tiles), None)
 
 
-def _tier(batches: Batches, X: Any, roots: np.ndarray, tile: int, broad: bool) -> Tier:
+def _tier(batches: Batches, X: Any, roots: np.ndarray, broad: bool) -> Tier:
     widths, chosen = np.array(list(map(len, batches))), np.concatenate(batches)
     n_features, X = X.shape[1], X[:, chosen]
     batch, slot = np.repeat(np.arange(len(batches)), widths), _count_within(widths).astype(np.int32)
     counts, ones, scaled = np.diff(X.indptr), broad and (X.data == 1).all(), X.data * roots[X.indices]
-    tiles = -(-counts // tile)
+    tiles = -(-counts // _TILE)
     lengths = np.bincount(batch, tiles).astype(int)
     count, width = len(batches) if broad else close_bucket_size(len(batches)), close_bucket_size(int(widths.max()) + 1)
     length = close_bucket_size(int(lengths.max()))
     if broad:  # in steps that depend little on the data, so that the folds of a cross-validation share code
-        step, spare = -(-width // 3), max(int(lengths.max()) - X.shape[0] // tile, 1)
-        length = divisible_size(len(roots) // tile + step * -(-spare // step))
+        step, spare = -(-width // 3), max(int(lengths.max()) - X.shape[0] // _TILE, 1)
+        length = divisible_size(len(roots) // _TILE + step * -(-spare // step))
 
     def spread(parts: np.ndarray, places: np.ndarray, length: int, fill: int = 0) -> np.ndarray:
         result = np.full((count * length, *parts.shape[1:]), fill, parts.dtype)
@@ -133,10 +133,10 @@ def _tier(batches: Batches, X: Any, roots: np.ndarray, tile: int, broad: bool) -
 
     # Tiles go in the order of their first rows, so that the rows in use at any time are close together.
     owners = np.repeat(np.arange(len(chosen)), tiles)
-    first_rows = X.indices[X.indptr[owners] + tile * _count_within(tiles)]
+    first_rows = X.indices[X.indptr[owners] + _TILE * _count_within(tiles)]
     tile_places = np.empty(len(owners), int)
     tile_places[np.argsort(batch[owners] * len(roots) + first_rows)] = length * batch[owners] + _count_within(lengths)
-    used = np.arange(tile) < (counts[owners] - tile * _count_within(tiles))[:, None]
+    used = np.arange(_TILE) < (counts[owners] - _TILE * _count_within(tiles))[:, None]
 
     def in_tiles(parts: np.ndarray) -> np.ndarray:
         by_column = np.zeros(used.shape, parts.dtype)

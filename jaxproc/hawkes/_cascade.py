@@ -7,14 +7,12 @@ buffer replays the same draw.
 """
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxproc._core.backend import unfused
 from jaxproc._core.indexing import running_total, take
 from jaxproc.hawkes._clock import add_exactly
 from jaxproc.hawkes._params import Params
@@ -64,8 +62,6 @@ class Cascade:
         """The events and their count, which exceeds the capacity if they did not all fit."""
         size, dtype = self.capacity + self.window, self.edges.dtype
         born = Born(*(jnp.zeros(size, kind) for kind in (dtype, dtype, jnp.int32, jnp.int32, jnp.int32)))
-        # Philox makes numbers twice as fast as JAX's default on the CPU.
-        key = jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl="philox4x32")
         buffer = Buffer(
             born._replace(donors=None if self.pool is None else born.donors), jnp.int32(0), jnp.int32(0), key
         )
@@ -116,7 +112,7 @@ class Cascade:
             buffer, head, spent = queue
             waiting = jnp.minimum(buffer.size - head, self.window)
             parents = jax.tree.map(lambda part: jax.lax.dynamic_slice_in_dim(part, head, self.window), buffer.born)
-            litters = jnp.where(jnp.arange(self.window) < waiting, self._litters(parents).sum(1), 0)
+            litters = jnp.where(jnp.arange(self.window) < waiting, self._litters(parents).sum(1).clip(max=1e30), 0)
             line = jnp.cumsum(litters) - spent  # a running total of equal litters would round them all one way
 
             buffer, arrivals, uniforms = self._randomness(buffer)
@@ -137,7 +133,8 @@ class Cascade:
     def _randomness(self, buffer: Buffer, extra: int = 0) -> tuple[Buffer, Array, Array]:
         """A block of unit-rate arrivals, and rows of uniform draws for them."""
         key, rows = jax.random.fold_in(buffer.key, buffer.blocks), extra + (3 if self.pool is None else 6)
-        uniforms = unfused(partial(jax.random.uniform, shape=(rows, self.block), dtype=self.edges.dtype))(key)
+        with jax.threefry_partitionable(False):  # this form uses both halves of each hash
+            uniforms = jax.random.uniform(key, (rows, self.block), self.edges.dtype)
         return buffer._replace(blocks=buffer.blocks + 1), running_total(-jnp.log(1 - uniforms[0])), uniforms[1:]
 
     def _append(self, buffer: Buffer, born: Born, stands: Array) -> Buffer:

@@ -139,7 +139,8 @@ def make_events(
         if values is not None and np.shape(values) != times.shape:
             raise ValueError(f"{name} has shape {np.shape(values)}, but times has shape {times.shape}")
     dtype = float_dtype(times.dtype)
-    clock = Clock(*split(times - start, dtype))
+    with np.errstate(invalid="ignore"):
+        clock = Clock(*split(times - start, dtype))
     length = Clock(*split(xp.asarray(end - start), dtype))  # type: ignore[operator]
     types = jnp.zeros(len(times), jnp.int32) if types is None else jnp.asarray(types, jnp.int32)
     mask = jnp.ones(len(times), bool) if mask is None else jnp.asarray(mask, bool)
@@ -159,7 +160,7 @@ def assemble(
     mark_measure: MarkMeasure = "empirical",
 ) -> Events:
     """Unmarked events of one window, from rows in any order."""
-    present = mask & length.since(clock).reaches
+    present = mask & length.since(clock).reaches & ~jnp.isposinf(clock.high)
     clock = jax.tree.map(partial(jnp.where, present), clock, length)
     rows = time_order(clock, present)
     clock, present, types, sizes = jax.tree.map(lambda part: take(part, rows), (clock, present, types, sizes))

@@ -108,7 +108,7 @@ def forecast_counts(
 
 
 def default_block(capacity: int) -> int:
-    return min(max(32, capacity // 16), 8192)
+    return min(max(32, capacity // 32), 4096)
 
 
 def _cascade(

@@ -59,6 +59,15 @@ def test_a_sweep_in_slabs_and_in_blocks_of_factors(backend, rank, rng, form_for)
     assert_close(info.objective, reference.objective(state.params, X.toarray(), y, (1, 2), weights), 1e-5)
 
 
+def test_a_field_of_many_short_columns_is_swept_in_pieces():
+    X, y, _ = ratings(n_rows=6000, sizes=(4000, 20))
+    rows = fm.as_rows(X, y)
+    assert [len(tier.columns) > 1 for tier in rows.columns.layout.tiers] == [False, True]
+    before = fm.als_init(KEY, rows, 2, 1.0, 2.0)
+    expected = reference.als_sweep(before.params, X, y, (1, 2), rows.columns.sweep_order)
+    assert_close(fm.als_step(before, rows)[0].params, expected, 1e-4)
+
+
 def test_a_bag_of_words_has_few_tiers_and_little_padding(rng):
     shares = 1 / np.arange(10, 5010)
     words = rng.choice(5000, (8000, 30), p=shares / shares.sum())

@@ -209,3 +209,9 @@ def test_traced_times_are_put_in_a_stable_order(spread, rng):
     start = 0 if spread == 30 else 2**30 - 2**29
     events = jax.jit(lambda own: hawkes.make_events(own, None, None, start, 2**30 + 10**7 + 1, 1, mask=mask))(times)
     assert (np.asarray(events.rows) == np.argsort(np.where(mask, times, 2**31 - 1), kind="stable")).all()
+
+
+def test_an_infinite_traced_time_is_padding():
+    both = (hawkes.make_events(np.array([1, 2, last]), None, None, 0, 3, 1) for last in (4.0, np.inf))
+    first, second = (hawkes.log_likelihood(hawkes.Params(1.0, 0.5, 1.0), events) for events in both)
+    assert first == second

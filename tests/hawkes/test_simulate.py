@@ -5,6 +5,7 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
+from jax.flatten_util import ravel_pytree
 from scipy import stats
 from scipy.sparse import csr_array
 
@@ -56,7 +57,7 @@ def test_intervals_cover_and_the_ks_test_has_its_size_and_power():
 def test_standard_errors_invert_the_full_hessian(float64):
     events = hawkes.as_events(**simulated(1))
     model = hawkes.HawkesProcess(tol=1e-9).fit(events)
-    point, unravel = jax.flatten_util.ravel_pytree(model.params_)
+    point, unravel = ravel_pytree(model.params_)
     expected = np.linalg.inv(
         -jax.jit(jax.hessian(lambda vector: hawkes.log_likelihood(unravel(vector), events)))(point)
     )
@@ -170,3 +171,7 @@ def test_a_forecast_goes_on_from_the_chosen_sequence():
     assert_close(model.intensity([2.0, 10.0], sequence=1)[:, 0], np.array([0.01, 0.01 + 20 / np.e]), 1e-5)
     with pytest.raises(ValueError, match="choose one of the 2"):
         model.forecast(30)
+
+
+def test_an_infinite_adjacency_overflows():
+    assert hawkes.simulate(jax.random.key(0), hawkes.Params(1.0, np.inf, 1.0), 10.0, 256).overflowed
