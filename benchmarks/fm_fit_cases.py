@@ -97,7 +97,8 @@ def _fit(source: Source, solver: str, n_iter: int, size: int) -> Job:
         assert _merit(data, model) > (0.55 if data.classes else -1.01 * data.y_test.std())
 
     def no_worse(ours: Any, theirs: Any) -> None:
-        margin = 10 * _SAME if solver == "als" else _SAME  # one model cannot match an average over the posterior
+        """One model cannot match an average over the posterior, and with few rows the seed matters."""
+        margin = _SAME * (10 if solver == "als" else 3 if size < 10_000 else 1)
         assert _merit(data, ours) > _merit(data, theirs) - margin, (
             f"{_merit(data, ours)} against {_merit(data, theirs)}"
         )

@@ -5,6 +5,7 @@ serialises. So each block of rows has bins of its own, and the blocks are summed
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import jax
@@ -18,10 +19,12 @@ from jaxproc._core.padding import from_blocks, in_blocks
 # Accelerators multiply float32 matrices with a 10-bit mantissa unless told otherwise.
 EXACT = jax.lax.Precision.HIGHEST
 
+_IN_RANGE: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+
 
 def take(table: Array, ids: Array) -> Array:
     """`table[ids]` for ids known to be in range, without the code for negative and stray ones."""
-    return table.at[ids].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return table.at[ids].get(**_IN_RANGE)
 
 
 def total(values: Shaped[Array, " n"]) -> Shaped[Array, ""]:
@@ -36,20 +39,15 @@ def put(table: Array, place: Int[Array, ""], row: Array) -> Array:
 
 def put_all(values: Array, places: Int[Array, " n"]) -> Array:
     """Each value at its place, where the places are a permutation."""
-    return (
-        jnp.zeros_like(values)
-        .at[places]
-        .set(values, mode="promise_in_bounds", wrap_negative_indices=False, unique_indices=True)
-    )
+    return jnp.zeros_like(values).at[places].set(values, unique_indices=True, **_IN_RANGE)
 
 
 def sum_by(values: Shaped[Array, "n ..."], ids: Int[Array, " n"], size: int) -> Shaped[Array, "size ..."]:
     """The sum of the values with each id."""
     if size == 1 and values.ndim == 1:
         return total(values)[None]
-    return (
-        add_at(*bins_for(ids, size, values.shape[1:], values.dtype), values).reshape(-1, size, *values.shape[1:]).sum(0)
-    )
+    bins, places = bins_for(ids, size, values.shape[1:], values.dtype)
+    return add_at(bins, places, values).reshape(-1, size, *values.shape[1:]).sum(0)
 
 
 def bins_for(
@@ -62,7 +60,7 @@ def bins_for(
 
 def add_at(table: Array, ids: Int[Array, "..."], values: Array) -> Array:
     """`table.at[ids].add(values)` for ids known to be in range."""
-    return table.at[ids].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
+    return table.at[ids].add(values, **_IN_RANGE)
 
 
 def accumulate(sums: Array, values: Array, ids: Int[Array, " n"], most: int) -> Array:
@@ -93,12 +91,11 @@ def rank_by(ids: Int[Array, " n"], size: int) -> Int[Array, " n"]:
 
 
 def running_total(values: Shaped[Array, " n"]) -> Shaped[Array, " n"]:
-    """`cumsum`, but on the CPU one addition after another, which compiles in a tenth of the time."""
+    """`cumsum`, but on the CPU one addition after another, which is quicker to compile."""
     if not on_cpu():
         return jnp.cumsum(values, dtype=values.dtype)
-    return native(lambda own: jax.lax.scan(lambda sum, value: (sum + value,) * 2, own[0] - own[0], own, unroll=8)[1])(
-        values
-    )
+    add_up = partial(jax.lax.scan, lambda so_far, value: (so_far + value,) * 2, unroll=8)
+    return native(add_up)(jnp.zeros((), values.dtype), values)[1]
 
 
 def count_on(counts: Int[Array, " size"], ids: Int[Array, " n"]) -> Int[Array, " n"]:

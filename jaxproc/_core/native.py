@@ -10,11 +10,14 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.experimental.scheduling_groups import xla_metadata_call
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jaxproc._core.derivatives import jvp_of_moving
+
+_ATTRIBUTES = {"inlineable": "false", "xla_cpu_small_call": "true"}
 
 
 def native(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -34,9 +37,7 @@ def _plain(*operands: Any, body: Any) -> list[Any]:
 
 def _marked(*operands: Any, body: Any) -> list[Any]:
     # XLA aborts on a native function that does not use one of its arguments, so they are also among its results.
-    whole = xla_metadata_call(
-        lambda *own: (_plain(*own, body=body), own), inlineable="false", xla_cpu_small_call="true"
-    )
+    whole = xla_metadata_call(lambda *own: (_plain(*own, body=body), own), **_ATTRIBUTES)
     return jax.lax.optimization_barrier(whole(*operands))[0]
 
 
@@ -46,10 +47,12 @@ def _lower_for_cpu(context: Any, *operands: Any, body: Any) -> Any:
     return mlir.lower_fun(_marked if alone else _plain)(context, *operands, body=body)
 
 
+def _derivative(primals: Any, tangents: Any, body: Any) -> tuple[Any, Any]:
+    return jvp_of_moving(partial(_plain, body=body), primals, tangents)
+
+
 def _batched(operands: Any, axes: Any, body: Any) -> tuple[list[Any], list[int]]:
-    mapped = {
-        place: jax.numpy.moveaxis(operands[place], axis, 0) for place, axis in enumerate(axes) if axis is not None
-    }
+    mapped = {place: jnp.moveaxis(operands[place], axis, 0) for place, axis in enumerate(axes) if axis is not None}
     results = jax.lax.map(lambda own: _native.bind(*(dict(enumerate(operands)) | own).values(), body=body), mapped)
     return results, [0] * len(results)
 
@@ -60,7 +63,5 @@ _native.def_impl(_plain)
 _native.def_abstract_eval(lambda *_, body: [result.aval for result in body.outvars])
 mlir.register_lowering(_native, mlir.lower_fun(_plain))
 mlir.register_lowering(_native, _lower_for_cpu, platform="cpu")
-ad.primitive_jvps[_native] = lambda primals, tangents, body: jvp_of_moving(
-    partial(_plain, body=body), primals, tangents
-)
+ad.primitive_jvps[_native] = _derivative
 batching.primitive_batchers[_native] = _batched

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, pairwise
 from numbers import Real
 from typing import Any, Self
 
@@ -12,18 +11,19 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxproc._core.checks import require, require_count, require_length, require_memory, rows_counted_from
+from jaxproc._core.checks import require, require_count, require_length, require_memory
 from jaxproc._core.code_space import make_room_for_code
 from jaxproc._core.frames import column, column_names, is_frame
 from jaxproc._core.model_files import Saveable
 from jaxproc._core.padding import bucket_size, close_bucket_size
 from jaxproc._core.seeds import seed_of
-from jaxproc.fm._draws import part_of_mean, responses
+from jaxproc.fm._blocks import mean_response, over_draws
+from jaxproc.fm._draws import responses
 from jaxproc.fm._encoder import FrameEncoder
-from jaxproc.fm._input import as_matrix, block_length, read_matrix, row_block
+from jaxproc.fm._input import as_matrix, read_matrix
 from jaxproc.fm._inspection import Features, Pair, aligned_mean, strongest_pairs
 from jaxproc.fm._predict import Params
-from jaxproc.fm._rows import Rows, rows_to_predict
+from jaxproc.fm._rows import Rows
 from jaxproc.fm._run import Run, Thinning, Validation, as_key, key_words
 from jaxproc.fm._scaling import Scaling
 from jaxproc.fm._sgd import sgd_init
@@ -236,52 +236,12 @@ class FMEstimator(Saveable, BaseEstimator):
         )
 
     def _mean_response(self, X: Any) -> np.ndarray:
-        """The mean over the draws of ŷ, or of each class's probability."""
         check_is_fitted(self)
-        return self._by_blocks(self._encoded(X), self._widened, part_of_mean, _summed, 1)
+        return mean_response(self._run, self._encoded(X), self._widened)
 
     def _over_draws(self, X: Any, summarise: Callable[[np.ndarray], Any], kernel: Any = responses) -> Any:
-        """`summarise` the (draws, rows, …) results of `kernel(stack, rows)`, and join its results by row."""
         check_is_fitted(self)
-        return self._over_draws_of_matrix(self._encoded(X), self._widened, summarise, kernel)
-
-    def _over_draws_of_matrix(self, X: Any, prepare: Callable[[Any], Any], summarise: Any, kernel: Any) -> Any:
-        count = len(self._run.draws)
-
-        def join(parts: list[np.ndarray]) -> Any:
-            return summarise(np.moveaxis(np.concatenate(parts, -1)[..., :count], -1, 0))
-
-        return self._by_blocks(X, prepare, kernel, join, count)
-
-    def _by_blocks(self, X: Any, prepare: Callable[[Any], Any], kernel: Any, join: Any, numbers_per_row: int) -> Any:
-        """The kernel works on one block of rows while the host prepares the next."""
-        models = self._run.stacked_draws(X.size)
-        length = block_length(X, numbers_per_row * len(models))
-
-        def start(first: int) -> tuple[int, list[jax.Array]]:
-            with np.errstate(all="ignore"):
-                rows = rows_to_predict(prepare(row_block(X, first, length)), bucket_size(length))
-            rows = jax.device_put(rows) if len(models) > 1 else rows  # one call moves them sooner than this does
-            return first, [kernel(stack, rows) for stack in models]
-
-        def finish(first: int, parts: list[jax.Array]) -> Any:
-            """A value that is not finite makes its score so too, and only then need the values be looked at."""
-            results = [np.asarray(part)[: min(length, X.shape[0] - first)] for part in parts]
-            for own in (own for own in results if not np.isfinite(own).all()):
-                with rows_counted_from(first):
-                    read_matrix(row_block(X, first, length))
-                    require(
-                        np.isfinite(own), own, "the score", "is not finite: its values are too large for this model"
-                    )
-            return join(results)
-
-        started = pairwise(chain(map(start, range(0, X.shape[0], length)), [(0, [])]))
-        summaries = [finish(*block) for block, _ in started]
-        return jax.tree.map(lambda *parts: np.concatenate(parts), *summaries) if len(summaries) > 1 else summaries[0]
-
-
-def _summed(parts: list[np.ndarray]) -> np.ndarray:
-    return sum(parts[1:], parts[0].astype(np.float64, order="F"))
+        return over_draws(self._run, self._encoded(X), self._widened, kernel, summarise)
 
 
 def _as_sources(fields: np.ndarray) -> np.ndarray:

@@ -11,9 +11,6 @@ from jaxproc._core.labels import encode
 
 _DENSE = 0.9
 
-# The entries of a block of rows that stays in the cache, and the most results to hold for one block.
-_ENTRIES_IN_CACHE, _RESULTS_AT_ONCE = 1 << 18, 1 << 23
-
 
 def read_matrix(X: Any, settle_format: bool = False, dtype: Any = None) -> Any:
     """A dense array, or CSR with sorted, distinct, non-zero entries.
@@ -36,6 +33,7 @@ def read_matrix(X: Any, settle_format: bool = False, dtype: Any = None) -> Any:
     if (X.data == 0).any():
         X = X.copy()
         X.eliminate_zeros()
+    # The first entries alone often show too many columns in use for the matrix to be dense.
     few = settle_format and _DENSE * len(np.unique(X.indices[:1000])) <= X.nnz / max(X.shape[0], 1)
     dense = few and X.nnz >= _DENSE * X.shape[0] * np.count_nonzero(column_counts(X))
     return X.toarray() if dense else X
@@ -54,27 +52,6 @@ def as_matrix(X: Any) -> Any:
     X.has_canonical_format = canonical
     X.sum_duplicates()
     return X
-
-
-def block_length(X: Any, results_per_row: int) -> int:
-    """Rows to predict at once. Rows of unequal length come in long blocks, since each may need its own compiling."""
-    n_rows, entries = X.shape[0], max(X.size, 1)
-    even = isinstance(X, np.ndarray) or np.diff(X.indptr).max() * n_rows <= 1.2 * entries
-    most = min(n_rows * _ENTRIES_IN_CACHE * (1 if even else 64) // entries, _RESULTS_AT_ONCE // results_per_row)
-    return -(-n_rows // -(-n_rows // max(most, 256)))
-
-
-def row_block(X: Any, first: int, length: int) -> Any:
-    """Rows of a dense or CSR matrix. Unlike SciPy's slices, these share its memory."""
-    from scipy.sparse import csr_array
-
-    if length >= X.shape[0] or isinstance(X, np.ndarray):
-        return X[first : first + length] if isinstance(X, np.ndarray) else X
-    starts = X.indptr[first : first + length + 1]
-    block = csr_array((len(starts) - 1, X.shape[1]), dtype=X.dtype)
-    block.data, block.indices = X.data[starts[0] : starts[-1]], X.indices[starts[0] : starts[-1]]
-    block.indptr, block.has_canonical_format = starts - starts[0], X.has_canonical_format
-    return block
 
 
 def column_counts(X: Any) -> np.ndarray:

@@ -14,10 +14,11 @@ from jaxproc._core.labels import is_missing
 from jaxproc._core.padding import bucket_size
 from jaxproc.fm._als import als_init
 from jaxproc.fm._batches import find_fields
+from jaxproc.fm._blocks import over_draws
 from jaxproc.fm._draws import scores
 from jaxproc.fm._estimator import FMEstimator
 from jaxproc.fm._gibbs import Prior, gibbs_init
-from jaxproc.fm._input import read_counts, read_groups, read_matrix
+from jaxproc.fm._input import as_matrix, read_counts, read_groups, read_matrix
 from jaxproc.fm._inspection import split_r_hat
 from jaxproc.fm._predict import Params
 from jaxproc.fm._rows import Rows, rows_to_fit, rows_to_predict
@@ -85,7 +86,7 @@ class SupervisedFM(FMEstimator):
         self.r_hat_ = np.nan
         if self.solver == "mcmc" and self.n_chains > 1 and len(self._run.kept) >= 4:
             some = X[:: -(-X.shape[0] // _ROWS_FOR_R_HAT)]
-            self.r_hat_ = float(self._over_draws_of_matrix(some, lambda block: block, self._r_hat, scores).max())
+            self.r_hat_ = float(over_draws(self._run, some, as_matrix, scores, self._r_hat).max())
         return self
 
     @property

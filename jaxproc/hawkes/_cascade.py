@@ -61,10 +61,8 @@ class Cascade:
     def run(self, key: Array, history: Born | None, alive: Any) -> tuple[Born, Array]:
         """The events and their count, which exceeds the capacity if they did not all fit."""
         size, dtype = self.capacity + self.window, self.edges.dtype
-        born = Born(*(jnp.zeros(size, kind) for kind in (dtype, dtype, jnp.int32, jnp.int32, jnp.int32)))
-        buffer = Buffer(
-            born._replace(donors=None if self.pool is None else born.donors), jnp.int32(0), jnp.int32(0), key
-        )
+        times, numbers, zero = jnp.zeros(size, dtype), jnp.zeros(size, jnp.int32), jnp.zeros((), jnp.int32)
+        buffer = Buffer(Born(times, times, numbers, None if self.pool is None else numbers, numbers), zero, zero, key)
         if history is not None:
             buffer = self._from_history(buffer, history, alive)
         rates = self.params.baseline.sum(0)[self.cells]
@@ -81,8 +79,8 @@ class Cascade:
             (buffer, head, _), passed = carry
             return ((passed < masses[-1]) | (head < buffer.size)) & (buffer.size <= self.capacity)
 
-        zero = jnp.zeros((), dtype)
-        born, count, *_ = jax.lax.while_loop(unfinished, top_up, (_Queue(buffer, jnp.int32(0), zero), zero))[0].buffer
+        start = _Queue(buffer, zero, times[0]), times[0]
+        born, count, *_ = jax.lax.while_loop(unfinished, top_up, start)[0].buffer
         return jax.tree.map(lambda part: part[: self.capacity], born), count
 
     @property
@@ -105,7 +103,7 @@ class Cascade:
 
         return jax.lax.while_loop(unfinished, add_block, (buffer, cumulative[-1]))[0]
 
-    def _descend(self, queue: "_Queue", fewest: Array) -> "_Queue":
+    def _descend(self, queue: _Queue, fewest: Array) -> _Queue:
         """Draw children while so many parents wait."""
 
         def add_block(queue: _Queue) -> _Queue:
@@ -151,7 +149,7 @@ class Cascade:
     ) -> tuple[Born, Array]:
         """The events at these places along the baseline's integral, which has these values at the steps' edges."""
         zeros = jnp.zeros(self.block, jnp.int32)
-        step = bisect(masses[1:], passed + arrivals, zeros, zeros + len(rates) - 1, len(rates))
+        step = bisect(masses[1:] - passed, arrivals, zeros, zeros + len(rates) - 1, len(rates))
         start, rate = take(self.edges, step), take(rates, step)
         high, low = add_exactly(start, (passed - take(masses, step)) / rate)
         high, lower = add_exactly(high, arrivals / rate)
@@ -159,7 +157,7 @@ class Cascade:
         high, low = add_exactly(high, low + lower + arrivals / rate * uniforms[0] * jnp.finfo(high.dtype).eps)
         types = _choose(jnp.cumsum(self.params.baseline.T, 1), take(self.cells, step), uniforms[1])
         donors = None if self.pool is None else self.pool.draw_background(uniforms[2], types)
-        stands = (passed + arrivals < masses[-1]) & (start <= high) & (high < take(self.edges, step + 1))
+        stands = (arrivals < masses[-1] - passed) & (start <= high) & (high < take(self.edges, step + 1))
         return Born(high, low, types, donors, jnp.full_like(types, BACKGROUND)), stands
 
     def _litters(self, parents: Born) -> Float[Array, "n components"]:

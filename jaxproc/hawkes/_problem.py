@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxproc._core.indexing import EXACT, add_at, put, rank_by, sum_by, take, total
+from jaxproc._core.indexing import EXACT, add_at, put, rank_by, running_total, sum_by, take, total
 from jaxproc._core.slabs import slab_length
 from jaxproc.hawkes._events import Events
 from jaxproc.hawkes._excitation import sweep
@@ -59,7 +59,8 @@ class Tiling(NamedTuple):
         counts = sum_by(events.mask.astype(jnp.int32), events.types, n_types)
         tiles = -(-counts // length)
         first_tile = jnp.append(jnp.cumsum(tiles) - tiles, n_tiles)
-        places = take(first_tile, kinds) * length + rank_by(kinds, n_types + 1)
+        ranks = running_total(1 - kinds) - events.mask if n_types == 1 else rank_by(kinds, n_types + 1)
+        places = take(first_tile, kinds) * length + ranks
         starts = length * jnp.arange(n_tiles).reshape(-1, per_group)
         types = jnp.searchsorted(length * first_tile[1:-1], starts, "right").astype(jnp.int32)
         filled = starts[..., None] + jnp.arange(length) < take(length * first_tile[:-1] + counts, types)[..., None]

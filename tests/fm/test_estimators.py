@@ -289,7 +289,7 @@ def test_similar_data_sets_share_their_compiled_code(caplog):
 
 @pytest.mark.parametrize("dense", [False, True])
 def test_blocks_of_rows_and_stacks_of_draws_predict_as_each_draw_does_alone(dense, rng, monkeypatch):
-    monkeypatch.setattr("jaxproc.fm._input._ENTRIES_IN_CACHE", 1000)
+    monkeypatch.setattr("jaxproc.fm._blocks._ENTRIES_IN_CACHE", 1000)
     X = sparse.hstack([ratings(n_rows=1100)[0], 1e6 + rng.normal(size=(1100, 1))], format="csr")
     X = X[:, -3:].toarray() + rng.normal(size=(1100, 3)) if dense else X
     model = fm.FMClassifier(n_iter=70, ordered=True, random_state=0).fit(X, rng.integers(3, size=1100))
