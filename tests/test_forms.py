@@ -101,6 +101,16 @@ def test_a_native_loop_may_ignore_an_argument_and_close_over_another():
     assert_close((values, slopes), tuple(np.array([[1.75, 7], [2, 5]])), 1e-6)
 
 
+@pytest.mark.parametrize("optimised", [False, pytest.param(True, marks=pytest.mark.heavy)])
+def test_a_native_loop_may_have_constant_arguments(optimised):
+    def run(values):
+        loop = native(lambda start, *both: jax.lax.scan(lambda sum, pair: (sum + pair[0] * pair[1],) * 2, start, both))
+        return loop(np.float32(7), np.float32([3, 5, 11]), values)[0]
+
+    assert jax.jit(run)(np.ones(3)) == 26
+    assert jax.jit(lambda own: jax.lax.fori_loop(0, 2, lambda _, sum: run(own + 0 * sum), 0.0))(np.ones(3)) == 26
+
+
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="it reads the CPU's compiled code")
 @pytest.mark.heavy
 @pytest.mark.parametrize("kernel", ["ranks", "gradient", "sweep"])

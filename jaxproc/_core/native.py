@@ -36,9 +36,12 @@ def _plain(*operands: Any, body: Any) -> list[Any]:
 
 
 def _marked(*operands: Any, body: Any) -> list[Any]:
-    # XLA aborts on a native function that does not use one of its arguments, so they are also among its results.
+    """XLA aborts on a native function that does not use one of its arguments.
+
+    So they are also among its results, and a barrier keeps a constant one from being moved inside.
+    """
     whole = xla_metadata_call(lambda *own: (_plain(*own, body=body), own), **_ATTRIBUTES)
-    return jax.lax.optimization_barrier(whole(*operands))[0]
+    return jax.lax.optimization_barrier(whole(*jax.lax.optimization_barrier(operands)))[0]
 
 
 def _lower_for_cpu(context: Any, *operands: Any, body: Any) -> Any:
