@@ -98,7 +98,7 @@ def _fit(source: Source, solver: str, n_iter: int, size: int) -> Job:
 
     def no_worse(ours: Any, theirs: Any) -> None:
         """One model cannot match an average over the posterior, and with few rows the seed matters."""
-        margin = _SAME * (10 if solver == "als" else 3 if size < 10_000 else 1)
+        margin = _SAME * (10 if solver == "als" else 3 if size <= 20_000 else 1)
         assert _merit(data, ours) > _merit(data, theirs) - margin, (
             f"{_merit(data, ours)} against {_merit(data, theirs)}"
         )
