@@ -1,6 +1,6 @@
 """Room for compiled code.
 
-On the CPU each compiled fit keeps about a thousand memory maps, and Linux allows a process 65,530. JAX crashes at
+On the CPU each compiled fit keeps many memory maps, and Linux allows a process 65,530. JAX crashes at
 that limit, so a process that makes many differently shaped fits has to let old code go.
 """
 

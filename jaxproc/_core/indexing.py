@@ -79,7 +79,7 @@ def look_up(table: Shaped[Array, "size ..."], ids: Int[Array, " n"]) -> Shaped[A
 
 
 def rank_by(ids: Int[Array, " n"], size: int) -> Int[Array, " n"]:
-    """How many earlier rows have each row's id. Either form is many times faster than a sort."""
+    """How many earlier rows have each row's id. Neither form needs a sort."""
     if on_cpu():
         return count_on(jnp.zeros(size, jnp.int32), ids)
     length = max(32, math.isqrt(8 * size))

@@ -179,11 +179,8 @@ def _shelves(X: Any, together: int, size: int) -> tuple[Shelf, ...]:
     """Rows go on one shelf unless a few long ones would make it mostly padding. `together` rows stay side by side."""
     middle = () if together == 1 else (together,)
     if isinstance(X, np.ndarray):
-        return (
-            Shelf(
-                None, padded(X.reshape(len(X) // together, *middle, X.shape[1]), size, 0, float_dtype(X.dtype)), None
-            ),
-        )
+        values = X.reshape(len(X) // together, *middle, X.shape[1])
+        return (Shelf(None, padded(values, size, 0, float_dtype(X.dtype)), None),)
     lengths = np.diff(X.indptr)
     lengths = lengths if together == 1 else lengths.reshape(-1, together).max(1)
     if lengths.max(initial=0) * len(lengths) <= 2 * lengths.sum() + (1 << 16):
@@ -206,6 +203,5 @@ def _entries(X: Any, middle: tuple[int, ...], size: int) -> tuple[Any, Any]:
         filled = np.arange(width) < counts[:, None]
         indices, values = np.zeros(filled.shape, np.int32), np.zeros(filled.shape, float_dtype(X.dtype))
         indices[filled], values[filled] = X.indices, X.data
-    return padded(indices.reshape(-1, *middle, width), size, 0, np.int32), padded(
-        values.reshape(-1, *middle, width), size, 0, float_dtype(X.dtype)
-    )
+    indices, values = (part.reshape(-1, *middle, width) for part in (indices, values))
+    return padded(indices, size, 0, np.int32), padded(values, size, 0, float_dtype(X.dtype))

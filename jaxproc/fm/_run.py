@@ -159,9 +159,9 @@ def _checksum(rows: Rows) -> int:
 
 
 def _summed_responses(states: list[Any], rows: Rows) -> Any:
-    return (
-        len(states) * sum(np.asarray(part_of_mean(own, rows), np.float64) for own in stacks(states, 0)) if states else 0
-    )
+    if not states:
+        return 0
+    return len(states) * sum(np.asarray(part_of_mean(own, rows), np.float64) for own in stacks(states, 0))
 
 
 def _checked(infos: list[StepInfo], step: int) -> list[float]:

@@ -66,9 +66,7 @@ def _fixed_places(X: Any, columns: np.ndarray) -> np.ndarray | None:
     """Each column's place among a row's entries, if that is the same in every row, as it is beside one-hot fields."""
     width = X.indptr[1]
     places = np.searchsorted(X.indices[:width], columns)
-    even = (places < width).all() and (np.diff(X.indptr) == width).all()
-    return (
-        places
-        if even and all((X.indices[at::width] == own).all() for at, own in zip(places, columns, strict=True))
-        else None
-    )
+    if (places >= width).any() or (np.diff(X.indptr) != width).any():
+        return None
+    fixed = all((X.indices[at::width] == own).all() for at, own in zip(places, columns, strict=True))
+    return places if fixed else None

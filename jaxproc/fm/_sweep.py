@@ -45,7 +45,7 @@ def as_table(params: Params) -> Table:
     return jnp.column_stack([params.w, params.V])
 
 
-def block_length(rank: int) -> int:
+def _block_length(rank: int) -> int:
     """How many factors are updated in one pass over the rows."""
     return -(-rank // -(-rank // _LONGEST_BLOCK))
 
@@ -91,7 +91,7 @@ def _padded_sums(V: Array, rows: Rows) -> Array:
 
 def _in_blocks(table: Coordinates) -> Float[Array, "blocks parts features+1 1+block"]:
     """One more feature, more factors to fill the last block, and the weight in all blocks but the first, stay put."""
-    length = block_length(table.value.shape[1] - 1)
+    length = _block_length(table.value.shape[1] - 1)
 
     def in_blocks(part: Array, still: float) -> Array:
         part = jnp.pad(part, ((0, 1), (0, (1 - part.shape[1]) % length)), constant_values=still)
