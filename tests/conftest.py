@@ -13,6 +13,8 @@ from jaxproc._core.slabs import SLAB_NUMBERS
 if jax.__version_info__ < (0, 11):
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
+jax.config.update("jax_num_cpu_devices", 4)
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -48,6 +50,11 @@ def form_for(monkeypatch):
 
     yield choose
     jax.clear_caches()
+
+
+@pytest.fixture
+def mesh():
+    return jax.sharding.Mesh(jax.devices("cpu"), "data")
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import jax
 
+from jaxproc._core.processes import ALONE, Processes
 from jaxproc._core.status import Status
 
 State = TypeVar("State")
@@ -34,14 +35,16 @@ def progress_bar(label: str, shown: bool, initial: int = 0, total: int | None = 
     return tqdm(desc=label, initial=initial, total=total, unit=" steps", leave=False, disable=not shown, **pace)
 
 
-def iterate_with_progress(step: Step[Any], state: Any, data: Any, label: str, progress: bool) -> Any:
+def iterate_with_progress(
+    step: Step[Any], state: Any, data: Any, label: str, progress: bool, processes: Processes = ALONE
+) -> Any:
     """`iterate` to the end in short compiled runs, so that the bar moves and Ctrl-C is heard."""
     run_length = 1
     state = iterate(step, state, data, 1)  # compile before the clock starts
-    with progress_bar(label, progress, initial=1) as bar:
+    with progress_bar(label, progress and processes.leads, initial=1) as bar:
         while int(state.status) == Status.RUNNING:
             before, started = int(state.steps), time.perf_counter()
             state = iterate(step, state, data, before + run_length)
             bar.update(int(state.steps) - before)
-            run_length = max(1, int(run_length * _SECONDS_BETWEEN_TICKS / (time.perf_counter() - started)))
+            run_length = max(1, int(run_length * _SECONDS_BETWEEN_TICKS / processes.max(time.perf_counter() - started)))
     return state

@@ -1,12 +1,14 @@
 """A fitted estimator as one `.npz` file: a JSON header, and numbered arrays.
 
 Each family's `_files.KINDS` lists the classes that its files hold. Their tags and their attributes' names are the
-format. A change to any of them needs a new `FORMAT`, and a step in `load` that upgrades the older header.
+format. A change to any of them needs a new `FORMAT`, and a step in `load`, or in that kind's `build`, that
+upgrades the older one.
 """
 
 import json
 import os
 import zlib
+from copy import copy
 from importlib import import_module
 from typing import Any, Self
 from zipfile import BadZipFile
@@ -18,7 +20,7 @@ from jaxproc import __version__
 from jaxproc._core.atomic import replacing
 from jaxproc._core.codec import decode, encode
 
-FORMAT = 1
+FORMAT = 2
 
 # Larger models are mostly random digits, which take long to compress and hardly shrink.
 _MOST_BYTES_TO_COMPRESS = 1 << 25
@@ -32,7 +34,10 @@ class Saveable:
         check_is_fitted(self)
         modules = (cls.__module__.split(".") for cls in type(self).__mro__)
         family = next(parts[1] for parts in modules if parts[0] == "jaxproc")
-        tree, arrays = encode(self, _kinds(family))
+        portable = copy(self)
+        if hasattr(self, "mesh"):  # its devices are this machine's
+            vars(portable)["mesh"] = None
+        tree, arrays = encode(portable, _kinds(family))
         header = {"format": FORMAT, "jaxproc": __version__, "family": family, "model": tree}
         text = np.frombuffer(json.dumps(header, allow_nan=False).encode(), np.uint8)
         write = np.savez if sum(array.nbytes for array in arrays) > _MOST_BYTES_TO_COMPRESS else np.savez_compressed

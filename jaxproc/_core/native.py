@@ -45,8 +45,11 @@ def _marked(*operands: Any, body: Any) -> list[Any]:
 
 
 def _lower_for_cpu(context: Any, *operands: Any, body: Any) -> Any:
-    """Over several devices, XLA may put an exchange between them inside the loop, where it cannot be compiled."""
-    alone = getattr(context.module_context.axis_context, "num_devices", None) == 1
+    """Where XLA shares work between devices itself, it may put an exchange inside the loop, which cannot compile."""
+    axes = context.module_context.axis_context
+    alone = getattr(axes, "num_devices", None) == 1 or (
+        hasattr(axes, "mesh") and len(axes.manual_axes) == len(axes.mesh.shape)
+    )
     return mlir.lower_fun(_marked if alone else _plain)(context, *operands, body=body)
 
 

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxproc._core.shard_maps import on_each_shard
 from jaxproc.fm._batch_update import Coordinates
 from jaxproc.fm._cutpoints import Cutpoints, improve_cutpoints
 from jaxproc.fm._loss import StepInfo, total_deviance
@@ -28,6 +29,7 @@ class ALSState(NamedTuple):
 
 
 @partial(jax.jit, static_argnames="rank")
+@on_each_shard
 def als_init(
     key: Array, rows: Rows, rank: int = 8, l2_reg_w: Any = None, l2_reg_V: Any = None, init_stdev: Any = 0.1
 ) -> ALSState:
@@ -41,6 +43,7 @@ def als_step(state: ALSState, rows: Rows) -> tuple[ALSState, StepInfo]:
     return als_sweep(state, rows, Fitted.of(state.params, rows))[:2]
 
 
+@on_each_shard
 def als_sweep(state: ALSState, rows: Rows, fitted: Fitted) -> tuple[ALSState, StepInfo, Fitted]:
     scores, table = fitted.scores, as_table(state.params)
     cutpoints = improve_cutpoints(state.cutpoints, scores, rows)

@@ -7,6 +7,7 @@ With residuals e, the best change in θ, or its conditional mean, is
 
 where the penalty or prior gives the force and the stiffness. No slope of a feature depends on that feature's own
 parameters. So one pass over its rows, for the products of its slopes and e, serves to update them all in turn.
+Those products are also all that shards of rows exchange.
 """
 
 from functools import partial
@@ -18,6 +19,7 @@ from jaxtyping import Array, Float
 
 from jaxproc._core.backend import on_cpu, unfused
 from jaxproc._core.indexing import EXACT, accumulate, add_at, take
+from jaxproc._core.shards import Shards
 from jaxproc._core.slabs import scan_slabs, update_slabs
 from jaxproc.fm._layout import Tier, Tiles
 
@@ -61,7 +63,9 @@ class _Changes(NamedTuple):
     """⟨Δv, v⟩."""
 
 
-def update_batch(roots: Array, stride: Any, running: Running, inputs: tuple[Tier, Array]) -> tuple[Running, Array]:
+def update_batch(
+    roots: Array, stride: Any, shards: Shards, running: Running, inputs: tuple[Tier, Array]
+) -> tuple[Running, Array]:
     """`inputs` has the batch and its (slots, parts, 1 + block) coordinates. Gives the (slots, 1 + block) changes."""
     (_, squares, tiles, by_row), own = inputs[0], Coordinates(*inputs[1].swapaxes(0, 1))
     vectors = own.value[:, 1:]
@@ -81,7 +85,7 @@ def update_batch(roots: Array, stride: Any, running: Running, inputs: tuple[Tier
 
     zeros = _Products(*(jnp.zeros((n_slots, *[width] * axes), roots.dtype) for axes in (0, 1, 1, 2)))
     products, _ = scan_slabs(add_products, zeros, (tiles, in_tiles), width * length)
-    changes = _changes_in_turn(products, squares, own, stride)
+    changes = _changes_in_turn(shards.sum(products), squares, own, stride)
 
     def apply(running: Running, entries: Any) -> Running:
         effect = _effect(changes, running.sums, *entries)

@@ -1,57 +1,78 @@
 """Columns that share no row can be updated at once, and the result is that of one after another.
 
-This finds such batches in any matrix, on the host.
+This finds such batches in any matrix, on the host. They are the same however its rows are divided between processes.
 """
 
+import operator
 from typing import Any
 
 import numpy as np
 
 from jaxproc._core.checks import require_memory
+from jaxproc._core.processes import Processes
 from jaxproc.fm._input import column_counts
 
 # A batch in this part of the rows is cheaper to run over all of them than to look its own rows up.
 BROAD = 1 / 3
 
+_COLUMNS_PER_EXCHANGE = 1024
 
-def find_fields(X: Any) -> np.ndarray:
+
+def find_fields(X: Any, processes: Processes) -> np.ndarray:
     """Each column's field, or −1. A field is a run of columns that share no row and together are broad."""
     if isinstance(X, np.ndarray):
-        return np.where(X.any(0), np.arange(X.shape[1]), -1)
+        return np.where(processes.max(X.any(0)), np.arange(X.shape[1]), -1)
     to_the_left = np.roll(X.indices, 1)
     to_the_left[X.indptr[:-1][np.diff(X.indptr) > 0]] = -1
     nearest_clash = np.full(X.shape[1], -1, X.indices.dtype)
     np.maximum.at(nearest_clash, X.indices, to_the_left)
-    run_ends = np.searchsorted(np.maximum.accumulate(nearest_clash), np.arange(X.shape[1])).tolist()
+    run_ends = np.searchsorted(np.maximum.accumulate(processes.max(nearest_clash)), np.arange(X.shape[1])).tolist()
     starts = [0]
     while starts[-1] < X.shape[1]:
         starts.append(run_ends[starts[-1]])
     runs = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-    broad = np.bincount(runs, column_counts(X)) >= BROAD * X.shape[0]
+    broad = np.bincount(runs, column_counts(X, processes)) >= BROAD * processes.sum(X.shape[0])
     return np.where(broad[runs], runs, -1)
 
 
-def find_batches(X: Any, fields: np.ndarray) -> list[np.ndarray]:
+def find_batches(X: Any, fields: np.ndarray, counts: np.ndarray, processes: Processes) -> list[np.ndarray]:
     """The columns of each field of a CSC matrix, and then batches of the others that are not empty."""
-    counts = np.diff(X.indptr)
     batch = np.where(counts > 0, fields, -1)
     loose = np.flatnonzero((counts > 0) & (fields < 0))
     loose = loose[np.argsort(-counts[loose], kind="stable")]
-    batch[loose] = X.shape[1] + _colours(X, loose)
+    batch[loose] = X.shape[1] + _colours(X, loose, processes)
     used = np.flatnonzero(batch >= 0)
     used = used[np.argsort(batch[used], kind="stable")]
     return np.split(used, np.flatnonzero(np.diff(batch[used])) + 1)
 
 
-def _colours(X: Any, columns: np.ndarray) -> np.ndarray:
+def _colours(X: Any, columns: np.ndarray, processes: Processes) -> np.ndarray:
     """Give each column in turn the first colour that none of its rows has. A row's colours are a set of bits."""
-    colours, taken = np.zeros(len(columns), int), np.zeros((X.shape[0], 1), "<u8")
-    for place, (start, end) in enumerate(zip(X.indptr[columns].tolist(), X.indptr[columns + 1].tolist(), strict=True)):
-        rows = X.indices[start:end]
-        bits = int.from_bytes(np.bitwise_or.reduce(taken[rows]).tobytes(), "little")
-        colours[place] = colour = (~bits & (bits + 1)).bit_length() - 1
-        if colour == 64 * taken.shape[1]:
-            require_memory(3 * taken.nbytes, f"ordering over {colour:,} columns that share rows", "Use SGD.")
-            taken = np.hstack([taken, np.zeros_like(taken)])
-        taken[rows, colour // 64] |= np.uint64(1 << colour % 64)
-    return colours
+    colours, taken = [], np.zeros((X.shape[0], 1), "<u8")
+
+    def in_use(rows: np.ndarray) -> int:
+        return int.from_bytes(np.bitwise_or.reduce(taken[rows]).tobytes(), "little")
+
+    for block in np.split(columns, range(_COLUMNS_PER_EXCHANGE, len(columns), _COLUMNS_PER_EXCHANGE)):
+        spans = zip(X.indptr[block].tolist(), X.indptr[block + 1].tolist(), strict=True)
+        rows_of = [X.indices[start:end] for start, end in spans]
+        # The other processes say which colours each column cannot have, and which columns of the block meet.
+        barred, meetings = [0] * len(block), None
+        if processes.several:
+            barred, meetings = processes.reduce(operator.or_, (list(map(in_use, rows_of)), _meetings(X[:, block])))
+        for place, rows in enumerate(rows_of):
+            bits = in_use(rows) | barred[place]
+            colours.append(colour := (~bits & (bits + 1)).bit_length() - 1)
+            if colour == 64 * taken.shape[1]:
+                require_memory(3 * taken.nbytes, f"ordering over {colour:,} columns that share rows", "Use SGD.")
+                taken = np.hstack([taken, np.zeros_like(taken)])
+            taken[rows, colour // 64] |= np.uint64(1 << colour % 64)
+            for other in () if meetings is None else np.flatnonzero(np.unpackbits(meetings[place])).tolist():
+                barred[other] |= 1 << colour
+    return np.array(colours, int)
+
+
+def _meetings(X: Any) -> np.ndarray:
+    """Whether each two columns share a row, as packed bits."""
+    filled = X.astype(bool)
+    return np.packbits((filled.T @ filled).toarray(), 1)

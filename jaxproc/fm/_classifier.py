@@ -70,6 +70,7 @@ class FMClassifier(ClassifierMixin, SupervisedFM):
         if self._resuming:
             return y
         classes = np.unique(np.asarray(self.ordered) if listed else y[weights > 0])
+        classes = self._processes.reduce(np.union1d, classes)
         if len(classes) < 2:
             raise ValueError(f"y has one class, {classes.tolist()}, and at least two are needed")
         if len(classes) > 2 and not (listed or self.ordered):

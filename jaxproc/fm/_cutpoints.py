@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxtyping import Array, Float
 
-from jaxproc._core.indexing import EXACT, sum_by, total
+from jaxproc._core.indexing import EXACT, sum_by
 from jaxproc.fm._probit import Interval
 from jaxproc.fm._rows import Rows
 
@@ -37,7 +37,7 @@ def improve_cutpoints(cutpoints: Cutpoints | None, scores: Array, rows: Rows) ->
         return cutpoints
     here = _newton(cutpoints, scores, rows, 0)
     gains = Interval.of(scores, rows.targets, here.target).log_probability() - here.log_probabilities
-    return jnp.where(total(rows.masked_weights * gains) > 0, here.target, cutpoints)
+    return jnp.where(rows.total(gains) > 0, here.target, cutpoints)
 
 
 def draw_cutpoints(key: Array, cutpoints: Cutpoints, scores: Array, rows: Rows, precision: Any) -> Cutpoints:
@@ -51,7 +51,7 @@ def draw_cutpoints(key: Array, cutpoints: Cutpoints, scores: Array, rows: Rows, 
     proposal = here.target.at[1:].add(jump)
     there = _newton(proposal, scores, rows, precision)
     log_ratio = (
-        total(rows.masked_weights * (there.log_probabilities - here.log_probabilities))
+        rows.total(there.log_probabilities - here.log_probabilities)
         - precision * (proposal**2 - cutpoints**2).sum() / 2
         + there.log_density(cutpoints)
         - here.log_density(proposal)
@@ -67,7 +67,7 @@ def _newton(cutpoints: Cutpoints, scores: Array, rows: Rows, precision: Any) -> 
     ends = jnp.stack([lower, lower * (lower - interval.low)]), jnp.stack([upper, upper * (upper + interval.high)])
     below, above = jnp.where(interval.sign < 0, ends[1], ends[0]), jnp.where(interval.sign < 0, ends[0], ends[1])
     terms = rows.masked_weights * jnp.vstack([below, above, lower * upper])
-    by_class = sum_by(terms.T, rows.targets, len(cutpoints) + 1)
+    by_class = rows.shards.sum(sum_by(terms.T, rows.targets, len(cutpoints) + 1))
     # Cutpoint c is the upper end of class c and the lower end of class c + 1.
     gradient = by_class[1:-1, 2] - by_class[2:, 0] - precision * cutpoints[1:]
     diagonal, between = by_class[1:-1, 3] + by_class[2:, 1] + precision + 1e-3, by_class[2:-1, 4]

@@ -16,7 +16,9 @@ from jaxproc._core.code_space import make_room_for_code
 from jaxproc._core.frames import column, column_names, is_frame
 from jaxproc._core.model_files import Saveable
 from jaxproc._core.padding import bucket_size, close_bucket_size
+from jaxproc._core.processes import Processes
 from jaxproc._core.seeds import seed_of
+from jaxproc._core.shards import Shards
 from jaxproc.fm._blocks import mean_response, over_draws
 from jaxproc.fm._draws import responses
 from jaxproc.fm._encoder import FrameEncoder
@@ -55,6 +57,8 @@ class FMEstimator(Saveable, BaseEstimator):
         warm_start: Let `fit` go on from the last fit, for `n_iter` more iterations.
         random_state: A seed.
         progress: Show a bar on standard error during a fit that takes over two seconds.
+        mesh: Split the rows along its "data" axis. If it spans processes, each gives `fit` its own rows of a matrix,
+            and gets the whole model.
 
     Attributes:
         w0_: The intercept. With `w_` and `V_`, it is the first chain's last model, in y's own units.
@@ -83,6 +87,7 @@ class FMEstimator(Saveable, BaseEstimator):
     warm_start: bool = False
     random_state: Any = None
     progress: bool = True
+    mesh: jax.sharding.Mesh | None = None
 
     @property
     def feature_labels_(self) -> np.ndarray:
@@ -120,12 +125,18 @@ class FMEstimator(Saveable, BaseEstimator):
     def _resuming(self) -> bool:
         return self.warm_start and hasattr(self, "_run")
 
+    @property
+    def _processes(self) -> Processes:
+        return Shards.of(self.mesh).processes
+
     def _structure(self) -> dict[str, Any]:
         """The settings that a warm start cannot change."""
         return {name: getattr(self, name) for name in ("rank", "order", "n_chains", "optimizer")}
 
     def _begin_fit(self) -> None:
         """Check the settings, and forget the last fit unless this one goes on from it."""
+        self._processes.require_same_settings(self)
+        self._processes.require_same({"the steps to go on from": self._run.steps if self._resuming else 0})
         for name in ("rank", "n_iter", "n_chains", "n_iter_no_change"):
             require_count(getattr(self, name), name)
         require_count(self.order, "order", 2)
@@ -139,7 +150,7 @@ class FMEstimator(Saveable, BaseEstimator):
         if not self._resuming:
             self.__dict__.pop("_run", None)
             self._fitted_structure = self._structure()
-            self._seed = seed_of(self.random_state)
+            self._seed = self._processes.gather(seed_of(self.random_state))[0]
         for name, value in self._structure().items():
             if value != self._fitted_structure[name]:
                 raise ValueError(f"{name} has changed since the last fit, so a warm start cannot go on from it")
@@ -148,6 +159,8 @@ class FMEstimator(Saveable, BaseEstimator):
         if self._resuming:
             return self._read(X)
         self._scaling: Scaling | None = None
+        if self._processes.several and _needs_encoding(X):
+            raise ValueError("processes must share one FrameEncoder: give fit the matrix that it makes")
         self.encoder_ = FrameEncoder(self.categorical).fit(X, y, weights) if _needs_encoding(X) else None
         if self.encoder_ is not None:
             self.feature_names_in_ = self.encoder_.feature_names_in_
@@ -156,12 +169,13 @@ class FMEstimator(Saveable, BaseEstimator):
         if len(self.categorical):
             raise ValueError("categorical names the columns of a frame, but X has no column names")
         X = validate_data(self, X, accept_sparse="csr", ensure_all_finite=False)
+        self._processes.require_same({"the number of columns": X.shape[1]})
         size = 4 * X.shape[1] * (20 * (self.rank + 1) * self.n_chains * (self.order - 1) + 30)
         require_memory(size, f"A model of {X.shape[1]:,} features", "Number the features without gaps, or hash them.")
         self._width, weights = X.shape[1], np.ones(X.shape[0]) if weights is None else weights
         require_length(weights, "y", X.shape[0])
         if not self._has_own_penalties():
-            self._scaling = Scaling.of(read_matrix(X, dtype=np.float64), weights, centred=self.order == 2)
+            self._scaling = Scaling.of(read_matrix(X, dtype=np.float64), weights, self.order == 2, self._processes)
         return self._prepared(X)
 
     def _has_own_penalties(self) -> bool:
@@ -199,6 +213,7 @@ class FMEstimator(Saveable, BaseEstimator):
     ) -> Self:
         make_room_for_code()
         starts = [self._initial_state(as_key(key_words(self._seed, 0, chain)), rows) for chain in range(self.n_chains)]
+        starts = rows.shards.one_copy(starts)
         if self._resuming:
             run = replace(self._run, states=list(map(_with_settings_of, self._run.states, starts)))
         else:

@@ -14,7 +14,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxproc._core.indexing import sum_by, take, total
+from jaxproc._core.indexing import sum_by, take
+from jaxproc._core.shard_maps import on_each_shard
 from jaxproc.fm._batch_update import Coordinates
 from jaxproc.fm._cutpoints import Cutpoints, draw_cutpoints
 from jaxproc.fm._loss import StepInfo, total_deviance
@@ -63,6 +64,7 @@ class GibbsState(NamedTuple):
 
 
 @partial(jax.jit, static_argnames="rank")
+@on_each_shard
 def gibbs_init(
     key: Array,
     rows: Rows,
@@ -96,6 +98,7 @@ def gibbs_step(key: Array, state: GibbsState, rows: Rows) -> tuple[GibbsState, S
     return gibbs_sweep(key, state, rows, Fitted.of(state.params, rows))[:2]
 
 
+@on_each_shard
 def gibbs_sweep(key: Array, state: GibbsState, rows: Rows, fitted: Fitted) -> tuple[GibbsState, StepInfo, Fitted]:
     scores, table, weights = fitted.scores, as_table(state.params), rows.masked_weights
     columns, prior, cutpoints, lines = rows.for_training(), state.prior, state.cutpoints, table.shape[1]
@@ -104,16 +107,19 @@ def gibbs_sweep(key: Array, state: GibbsState, rows: Rows, fitted: Fitted) -> tu
     else:
         key, for_cutpoints, for_latents = jax.random.split(key, 3)
         cutpoints = draw_cutpoints(for_cutpoints, cutpoints, scores, rows, prior.intercept_precision)
-        residual = _latent_residual(for_latents, Interval.of(scores, rows.targets, cutpoints), weights)
+        residual = _latent_residual(
+            rows.shards.own_key(for_latents), Interval.of(scores, rows.targets, cutpoints), weights
+        )
 
     # Each call for random numbers is slow to compile, so one serves for all that follows.
     width = rows.n_features + (1 + _NORMALS_PER_GAMMA) * (columns.n_groups + 1)
     noise, normals = jnp.split(normal_table(key, width, lines, table.dtype), [rows.n_features])
     normals = normals.reshape(-1, columns.n_groups + 1, lines)
-    squared_error = total(weights * residual**2)
+    squared_error = rows.total(residual**2)
     usual = Penalties.of(rows, lines - 1).by_line(lines)
     prior = prior._replace(rate=prior.shape / usual) if prior.rate is None else prior
-    means, precisions, alpha = _draw_hyperparameters(normals, table, columns, prior, weights.sum(), squared_error)
+    drawn = _draw_hyperparameters(normals, table, columns, prior, rows.total_weight, squared_error)
+    means, precisions, alpha = rows.shards.first(drawn)
     warming = (state.warm_up > 0) & (jnp.arange(lines) > 0)
     precisions = jnp.where(warming, jnp.minimum(precisions, usual), precisions)
     mean, precision = take(means, columns.groups), take(precisions, columns.groups)

@@ -8,11 +8,12 @@ import numpy as np
 from jaxproc._core.checks import RowError, require
 from jaxproc._core.dtypes import float_dtype
 from jaxproc._core.labels import encode
+from jaxproc._core.processes import ALONE, Processes
 
 _DENSE = 0.9
 
 
-def read_matrix(X: Any, settle_format: bool = False, dtype: Any = None) -> Any:
+def read_matrix(X: Any, settle_format: bool = False, dtype: Any = None, processes: Processes = ALONE) -> Any:
     """A dense array, or CSR with sorted, distinct, non-zero entries.
 
     With `settle_format` the values choose between the two, so that every format leads to the same model.
@@ -25,7 +26,7 @@ def read_matrix(X: Any, settle_format: bool = False, dtype: Any = None) -> Any:
     X = as_matrix(csr_array(X) if settle_format and hasattr(X, "tocsr") else X)
     if isinstance(X, np.ndarray):
         X = _finite(X, "the value", dtype)
-        return csr_array(X) if settle_format and np.count_nonzero(X) < _DENSE * len(X) * X.any(0).sum() else X
+        return csr_array(X) if settle_format and not _mostly_filled(X, processes) else X
     try:
         X.data = _finite(X.data, "the value", dtype)
     except RowError as error:
@@ -33,10 +34,16 @@ def read_matrix(X: Any, settle_format: bool = False, dtype: Any = None) -> Any:
     if (X.data == 0).any():
         X = X.copy()
         X.eliminate_zeros()
+    return X.toarray() if settle_format and _mostly_filled(X, processes) else X
+
+
+def _mostly_filled(X: Any, processes: Processes) -> bool:
     # The first entries alone often show too many columns in use for the matrix to be dense.
-    few = settle_format and _DENSE * len(np.unique(X.indices[:1000])) <= X.nnz / max(X.shape[0], 1)
-    dense = few and X.nnz >= _DENSE * X.shape[0] * np.count_nonzero(column_counts(X))
-    return X.toarray() if dense else X
+    sampled = not (isinstance(X, np.ndarray) or processes.several)
+    if sampled and _DENSE * len(np.unique(X.indices[:1000])) * X.shape[0] > X.nnz:
+        return False
+    counts = column_counts(X, processes)
+    return counts.sum() >= _DENSE * processes.sum(X.shape[0]) * np.count_nonzero(counts)
 
 
 def as_matrix(X: Any) -> Any:
@@ -54,17 +61,21 @@ def as_matrix(X: Any) -> Any:
     return X
 
 
-def column_counts(X: Any) -> np.ndarray:
+def column_counts(X: Any, processes: Processes) -> np.ndarray:
     """The non-zero entries in each column of a matrix that `read_matrix` gave."""
-    return np.count_nonzero(X, 0) if isinstance(X, np.ndarray) else np.bincount(X.indices, minlength=X.shape[1])
+    dense = isinstance(X, np.ndarray)
+    return processes.sum(np.count_nonzero(X, 0) if dense else np.bincount(X.indices, minlength=X.shape[1]))
 
 
-def column_sums(X: Any, weights: np.ndarray, term: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+def column_sums(
+    X: Any, weights: np.ndarray, term: Callable[[np.ndarray], np.ndarray], processes: Processes
+) -> np.ndarray:
     """Σ weight·term(x) down each column, in float64, for a term that keeps 0."""
     from scipy.sparse import csr_array
 
     dense = isinstance(X, np.ndarray)
-    return weights @ (term(X) if dense else csr_array((term(X.data), X.indices, X.indptr), X.shape, np.float64))
+    terms = term(X) if dense else csr_array((term(X.data), X.indices, X.indptr), X.shape, np.float64)
+    return processes.sum(weights @ terms)
 
 
 def read_targets(y: Any, n_rows: int, n_classes: int | None, dtype: Any) -> np.ndarray:
@@ -86,10 +97,11 @@ def read_weights(weights: Any, n_rows: int) -> np.ndarray:
     return weights.astype(np.float64)
 
 
-def read_counts(weights: Any, n_rows: int) -> np.ndarray:
+def read_counts(weights: Any, n_rows: int, processes: Processes = ALONE) -> np.ndarray:
     """Weights as numbers of rows. If all together are hardly one row, they were normalised, and are scaled back."""
     weights = read_weights(weights, n_rows)
-    return weights * (np.count_nonzero(weights) / weights.sum()) if 0 < weights.sum() < 1.5 else weights
+    total, count = processes.sum((weights.sum(), np.count_nonzero(weights)))
+    return weights * (count / total) if 0 < total < 1.5 else weights
 
 
 def read_pairs(pairs: Any, n_rows: int) -> np.ndarray:
@@ -100,10 +112,11 @@ def read_pairs(pairs: Any, n_rows: int) -> np.ndarray:
     return pairs.astype(np.int64)
 
 
-def read_groups(groups: Any, X: Any, fields: np.ndarray) -> np.ndarray:
+def read_groups(groups: Any, X: Any, fields: np.ndarray, processes: Processes) -> np.ndarray:
     """Prior groups counted from 0. By default a field of several columns is one, and the rest share one."""
     if groups is None:
-        groups = np.where(np.bincount(fields + 1, column_counts(X)[: len(fields)] > 0)[fields + 1] > 1, fields, -1)
+        used = column_counts(X, processes)[: len(fields)] > 0
+        groups = np.where(np.bincount(fields + 1, used)[fields + 1] > 1, fields, -1)
     groups = np.asarray(groups)
     if groups.shape != fields.shape:
         raise ValueError(f"groups must have a label for each of the {len(fields)} columns, not shape {groups.shape}")

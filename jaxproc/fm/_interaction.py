@@ -20,6 +20,7 @@ from jaxtyping import Array, Float
 
 from jaxproc._core.backend import unfused
 from jaxproc._core.indexing import EXACT
+from jaxproc._core.shard_maps import by_batch
 from jaxproc._core.slabs import scan_slabs
 
 # A row of up to this many entries is one pass. A longer one is a loop, or compiling would be slow.
@@ -55,13 +56,20 @@ def interaction_sparse(V: ArrayLike, indices: ArrayLike, values: ArrayLike, orde
 
 def interactions(factors: Factors, indices: Array | None, values: Array) -> Array:
     """The sum of the terms of all these factors. `indices` is None for dense rows."""
-    dtype = jnp.result_type(float, values, *(V for _, V in factors))
+    orders, vectors = zip(*factors, strict=True)
+    if values.ndim == 1:
+        return _interactions(orders, vectors, (indices, values))
+    return by_batch(partial(_interactions, orders), vectors, (indices, values))
+
+
+def _interactions(orders: Any, vectors: Any, rows: tuple[Array | None, Array]) -> Array:
+    dtype, factors = jnp.result_type(float, rows[1], *vectors), list(zip(orders, vectors, strict=True))
 
     def of_rows(indices: Array | None, values: Array) -> Array:
         term = _dense if indices is None else partial(_sparse, indices)
         return reduce(jnp.add, (term(values.astype(dtype), order, V.astype(dtype)) for order, V in factors))
 
-    return _by_slabs(of_rows, (indices, values), max(V[0].size for _, V in factors) + values.shape[-1])
+    return _by_slabs(of_rows, rows, max(V[0].size for V in vectors) + rows[1].shape[-1])
 
 
 def sum_of_vectors(V: Float[Array, "features rank"], indices: Array | None, values: Array) -> Float[Array, "rows rank"]:

@@ -1,11 +1,16 @@
-"""Batches of columns as arrays for a sweep, in a few tiers of equal shape. Host side."""
+"""Batches of columns as arrays for a sweep, in a few tiers of equal shape. Host side.
+
+All shards have the tiers and slots that one device would have, and each fills them with its own rows.
+"""
 
 from collections import defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxproc._core.padding import close_bucket_size
+from jaxproc._core.padding import bucket_size, close_bucket_size, padded
+from jaxproc._core.processes import Processes
+from jaxproc._core.shards import Shards, split_fields
 from jaxproc._core.slabs import divisible_size
 from jaxproc.fm._batches import BROAD, find_batches
 
@@ -34,42 +39,61 @@ class Tiles(NamedTuple):
     """The values, times the roots of their rows' weights."""
 
 
+@split_fields("tiles", "by_row", axis=1)
 class Tier(NamedTuple):
     """Batches of one shape, along a first axis. A batch has a slot for each of its columns."""
 
     columns: Any
     """(batches, slots). The number of features marks an unused slot."""
     squares: Any
-    """Σ weight·x² of each column."""
+    """Σ weight·x² of each column, over all the shards."""
     tiles: Tiles
     by_row: tuple[Any, Any] | None
     """For a broad batch of several columns, each row's slot and value. A row with no entry has an unused slot."""
 
 
+@split_fields("roots")
 class Layout(NamedTuple):
     tiers: tuple[Tier, ...]
     roots: Any
     """Of the rows' weights. The rows are padded to fill tiles and slabs."""
 
 
-def lay_out(X: Any, fields: np.ndarray, weights: np.ndarray, size: int) -> Layout:
-    """For a dense or CSR matrix that is to be padded to `size` rows. Empty columns are in no tier."""
-    roots = np.pad(np.sqrt(weights), (0, divisible_size(size) - len(weights)))
-    if isinstance(X, np.ndarray) or not X.nnz:
-        return Layout((_single_columns(np.flatnonzero(fields >= 0), X, roots),), roots)
-    X = X.tocsc()
-    counts = np.diff(X.indptr)
+def lay_out(X: Any, fields: np.ndarray, weights: np.ndarray, squares: Any, size: int, shards: Shards) -> list[Layout]:
+    """For a dense or CSR matrix, in shards that are to be padded to `size` rows. Empty columns are in no tier."""
+    processes, squares = shards.processes, np.append(squares, squares.dtype.type(0))
+    roots = [padded(np.sqrt(own), divisible_size(size)) for own in shards.cut(weights, size)]
+    sparse = not isinstance(X, np.ndarray) and processes.sum(X.nnz) > 0
+    parts = [own.tocsc() if sparse else own for own in shards.cut(X, size)]
+
+    def singles(chosen: np.ndarray) -> list[Tier]:
+        return [_single_columns(chosen, squares, *own) for own in zip(parts, roots, strict=True)]
+
+    def tier(batches: Batches, broad: bool) -> list[Tier]:
+        chosen = [part[:, np.concatenate(batches)] for part in parts]
+        ones = broad and not processes.max(any((own.data != 1).any() for own in chosen))
+        return [_tier(batches, squares, *own, broad, ones) for own in zip(chosen, roots, strict=True)]
+
+    if sparse:
+        broad, single, narrow = _plan(parts[0] if len(parts) == 1 else X.tocsc(), fields, processes)
+        tiers = [tier(own, True) for own in broad] + ([singles(np.concatenate(single))] if single else [])
+        tiers += [tier(own, False) for own in narrow]
+    else:
+        tiers = [singles(np.flatnonzero(fields >= 0))]
+    return list(map(Layout, zip(*tiers, strict=True), roots))
+
+
+def _plan(X: Any, fields: np.ndarray, processes: Processes) -> tuple[list[Batches], Batches, list[Batches]]:
+    """A CSC matrix's tiers of broad batches, its broad single columns, and its tiers of narrow batches."""
+    counts, n_rows = processes.sum((np.diff(X.indptr).astype(np.int64), X.shape[0]))
     kinds: dict[str, Batches] = defaultdict(list)
-    for columns in find_batches(X, fields):
+    for columns in find_batches(X, fields, counts, processes):
         # A field of many short columns is best cut into pieces, as narrow batches are.
         many_short = len(columns) > _LONGEST_PIECE and counts[columns].mean() < _TILE
-        narrow = many_short or counts[columns].sum() < BROAD * X.shape[0]
+        narrow = many_short or counts[columns].sum() < BROAD * n_rows
         kinds["narrow" if narrow else "single" if len(columns) == 1 else "broad"].append(columns)
-    tiers = [_tier(own, X, roots, True) for own in _of_like_width(kinds["broad"], size)]
-    tiers += [_single_columns(np.concatenate(kinds["single"]), X, roots)] if kinds["single"] else []
-    if kinds["narrow"]:
-        tiers += [_tier(own, X, roots, False) for own in _of_like_length(kinds["narrow"], -(-counts // _TILE))]
-    return Layout(tuple(tiers), roots)
+    pieces = _of_like_length(kinds["narrow"], -(-counts // _TILE)) if kinds["narrow"] else []
+    return _of_like_width(kinds["broad"], bucket_size(int(n_rows))), kinds["single"], pieces
 
 
 def _of_like_width(batches: Batches, size: int) -> list[Batches]:
@@ -102,22 +126,21 @@ def _of_like_length(batches: Batches, tiles: np.ndarray) -> list[Batches]:
     return [tiers[length] for length in sorted(tiers)]
 
 
-def _single_columns(chosen: np.ndarray, X: Any, roots: np.ndarray) -> Tier:
+def _single_columns(chosen: np.ndarray, squares: np.ndarray, X: Any, roots: np.ndarray) -> Tier:
     count = len(chosen) if len(roots) > 4096 and len(chosen) else close_bucket_size(len(chosen))
     columns, values = np.full((count, 1), X.shape[1], np.int32), np.zeros((count, len(roots)), X.dtype)
     columns[: len(chosen), 0] = chosen
     values[: len(chosen), : X.shape[0]] = (X[:, chosen] if isinstance(X, np.ndarray) else X[:, chosen].toarray()).T
-    scaled = values * roots
-    in_tiles = (part.reshape(count, -1, _TILE) for part in (values, scaled))
+    in_tiles = (part.reshape(count, -1, _TILE) for part in (values, values * roots))
     slots = np.zeros((count, len(roots) // _TILE), np.int32)
-    return Tier(columns, np.square(scaled).sum(1, keepdims=True), Tiles(slots, None, *in_tiles), None)
+    return Tier(columns, squares[columns], Tiles(slots, None, *in_tiles), None)
 
 
-def _tier(batches: Batches, X: Any, roots: np.ndarray, broad: bool) -> Tier:
+def _tier(batches: Batches, squares: np.ndarray, X: Any, roots: np.ndarray, broad: bool, ones: bool) -> Tier:
+    """X has the batches' columns, in their order."""
     widths, chosen = np.array(list(map(len, batches))), np.concatenate(batches)
-    n_features, X = X.shape[1], X[:, chosen]
     batch, slot = np.repeat(np.arange(len(batches)), widths), _count_within(widths).astype(np.int32)
-    counts, ones, scaled = np.diff(X.indptr), broad and (X.data == 1).all(), X.data * roots[X.indices]
+    counts, scaled = np.diff(X.indptr), X.data * roots[X.indices]
     tiles = -(-counts // _TILE)
     lengths = np.bincount(batch, tiles).astype(int)
     count, width = len(batches) if broad else close_bucket_size(len(batches)), close_bucket_size(int(widths.max()) + 1)
@@ -148,9 +171,10 @@ def _tier(batches: Batches, X: Any, roots: np.ndarray, broad: bool) -> Tier:
         places = np.repeat(batch * len(roots), counts) + X.indices
         slots = spread(np.repeat(slot, counts), places, len(roots), width - 1)
         by_row = slots, None if ones else spread(X.data, places, len(roots))
+    columns = spread(chosen.astype(np.int32), batch * width + slot, width, len(squares) - 1)
     return Tier(
-        columns=spread(chosen.astype(np.int32), batch * width + slot, width, n_features),
-        squares=spread(np.add.reduceat(scaled**2, X.indptr[:-1]), batch * width + slot, width),
+        columns=columns,
+        squares=squares[columns],
         tiles=Tiles(
             slots=spread(slot[owners], tile_places, length, width - 1),
             rows=in_tiles(X.indices.astype(np.int32, copy=False)),

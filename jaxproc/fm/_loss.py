@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxproc._core.indexing import total
+from jaxproc._core.shard_maps import on_each_shard, rows_on_each_shard
 from jaxproc._core.status import Status
 from jaxproc.fm._predict import Params, predict
 from jaxproc.fm._probit import Interval, class_probabilities
@@ -24,6 +24,7 @@ class StepInfo(NamedTuple):
 
 
 @jax.jit
+@rows_on_each_shard
 def predict_proba(params: Params, rows: Rows, cutpoints: Any = None) -> Float[Array, "n classes"]:
     """Each class's probability under the probit model. More than two classes need a solver's `cutpoints`."""
     scores = predict(params, rows)
@@ -31,11 +32,12 @@ def predict_proba(params: Params, rows: Rows, cutpoints: Any = None) -> Float[Ar
 
 
 @jax.jit
+@on_each_shard
 def loss(params: Params, rows: Rows, cutpoints: Any = None) -> Float[Array, ""]:
     """The weighted mean over the rows: squared error, or log loss for classes and for pairs."""
     scores, y = predict(params, rows), None if rows.paired else rows.targets
     cutpoints = None if rows.n_classes is None else _cutpoints(cutpoints, rows, scores.dtype)
-    mean = jnp.average(deviances(scores, y, cutpoints), weights=rows.masked_weights)
+    mean = rows.shards.sum((rows.masked_weights * deviances(scores, y, cutpoints)).sum()) / rows.total_weight
     return mean / 2 if rows.paired or rows.n_classes else mean
 
 
@@ -47,7 +49,7 @@ def deviances(scores: Array, y: Array | None, cutpoints: Array | None) -> Float[
 
 
 def total_deviance(scores: Array, rows: Rows, cutpoints: Array | None) -> Float[Array, ""]:
-    return total(rows.masked_weights * deviances(scores, rows.y, cutpoints))
+    return rows.total(deviances(scores, rows.y, cutpoints))
 
 
 def _cutpoints(cutpoints: Any, rows: Rows, dtype: Any) -> Array:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxproc._core.shard_maps import rows_on_each_shard
 from jaxproc.fm._interaction import Factors, interactions, sum_of_vectors
 from jaxproc.fm._rows import Rows
 
@@ -27,6 +28,7 @@ class Params(NamedTuple):
 
 
 @jax.jit
+@rows_on_each_shard
 def predict(params: Params, rows: Rows) -> Float[Array, " n"]:
     """ŷ for each row, or (n, 2) for pairs. An empty row, and so a padding row, predicts w₀."""
     w, V = jnp.asarray(params.w), jnp.asarray(params.V)

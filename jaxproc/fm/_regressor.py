@@ -47,8 +47,8 @@ class FMRegressor(RegressorMixin, SupervisedFM):
     def _learn_targets(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         y = _numbers(y)
         if not self._resuming:
-            self._origin = float(np.average(y, weights=weights))
-            spread = np.average((y - self._origin) ** 2, weights=weights) ** 0.5
+            self._origin = float(self._processes.mean(y, weights))
+            spread = self._processes.mean((y - self._origin) ** 2, weights) ** 0.5
             self._unit = float(max(spread, 1e-12 * abs(self._origin)) or 1e-12)
         return y
 

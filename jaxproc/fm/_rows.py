@@ -1,29 +1,23 @@
 """`Rows`, the pytree that the FM kernels take."""
 
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxproc._core.dtypes import float_dtype
+from jaxproc._core.indexing import total
 from jaxproc._core.padding import close_bucket_size, padded
+from jaxproc._core.processes import Processes
+from jaxproc._core.shards import ONE_DEVICE, Shards, split_fields
 from jaxproc.fm._batches import find_fields
 from jaxproc.fm._input import column_sums, read_groups, read_matrix, read_pairs, read_targets, read_weights
 from jaxproc.fm._layout import Layout, lay_out
+from jaxproc.fm._shelves import Shelf, shelves_of
 
 _NO_TARGETS = "these rows have no targets; give y to as_rows. Pairs are for SGD"
-
-
-class Shelf(NamedTuple):
-    """Rows of similar length, padded to one width with value 0. Pairs of rows have an axis of 2 in the middle."""
-
-    indices: Int[Array, "m ... entries"] | None
-    """None for dense rows, whose entries are the features themselves."""
-    values: Float[Array, "m ... entries"]
-    rows: Int[Array, " m"] | None
-    """None if this shelf holds all the rows, in order. Padding has a number past the last row."""
 
 
 @jax.tree_util.register_dataclass
@@ -58,6 +52,7 @@ class Columns:
         return self.layout
 
 
+@split_fields("shelves", "y", "weights", "mask")
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Rows:
@@ -71,6 +66,7 @@ class Rows:
     columns: Columns | None
     n_features: int = field(metadata={"static": True})
     n_classes: int | None = field(metadata={"static": True})
+    shards: Shards = ONE_DEVICE
 
     def __len__(self) -> int:
         return self.mask.shape[-1]
@@ -82,6 +78,14 @@ class Rows:
     @property
     def masked_weights(self) -> Float[Array, " n"]:
         return self.mask * self.weights
+
+    @property
+    def total_weight(self) -> Float[Array, ""]:
+        return self.shards.sum(self.masked_weights.sum())
+
+    def total(self, values: Float[Array, " n"]) -> Float[Array, ""]:
+        """Σ weight·value, over all the shards."""
+        return self.shards.sum(total(self.masked_weights * values))
 
     @property
     def paired(self) -> bool:
@@ -108,6 +112,7 @@ def as_rows(
     groups: Any = None,
     pad_to: int | None = None,
     sweeps: bool = True,
+    mesh: jax.sharding.Mesh | None = None,
 ) -> Rows:
     """Check a matrix on the host, and lay it out for the kernels.
 
@@ -120,88 +125,95 @@ def as_rows(
             field is a group, and the other columns share one.
         pad_to: Add masked empty rows up to this many, so that matrices of similar size share compiled code.
         sweeps: False saves the layout that only ALS and MCMC need.
+        mesh: Split the rows along its "data" axis. If it spans processes, each gives its own rows.
     """
-    X = read_matrix(X, settle_format=y is not None)
-    size, weights = _padded_size(X.shape[0], pad_to), read_weights(sample_weight, X.shape[0]).astype(X.dtype)
-    if y is None:
-        return jax.device_put(_assemble(X, 1, size, None, weights, None, None))
-    y, fields = read_targets(y, X.shape[0], n_classes, X.dtype), find_fields(X)
-    return rows_to_fit(X, y, weights, n_classes, read_groups(groups, X, fields), fields if sweeps else None, size)
+    shards = Shards.of(mesh)
+    with (processes := shards.processes).together():
+        processes.require_same({"having y": y is not None, "n_classes": n_classes, "sweeps": sweeps})
+        X = _read_part(X, processes, y is not None)
+        size, weights = _shard_size(X.shape[0], pad_to, shards), read_weights(sample_weight, X.shape[0]).astype(X.dtype)
+        if y is None:
+            return shards.join(_assemble(X, 1, size, None, weights, shards))
+        y, fields = read_targets(y, X.shape[0], n_classes, X.dtype), find_fields(X, processes)
+        groups = read_groups(groups, X, fields, processes)
+        return rows_to_fit(X, y, weights, n_classes, groups, fields if sweeps else None, size, shards)
 
 
-def as_pairs(X: Any, pairs: Any, *, sample_weight: Any = None, pad_to: int | None = None) -> Rows:
+def as_pairs(
+    X: Any, pairs: Any, *, sample_weight: Any = None, pad_to: int | None = None, mesh: jax.sharding.Mesh | None = None
+) -> Rows:
     """Rows for the ranking loss. Each of the (m, 2) `pairs` names a row of X, then one that should score lower."""
-    X = read_matrix(X, settle_format=True)
-    pairs = read_pairs(pairs, X.shape[0])
-    X, weights = X[pairs.ravel()], read_weights(sample_weight, len(pairs)).astype(X.dtype)
-    columns = _columns(X, np.repeat(weights, 2), np.zeros(X.shape[1], np.int32), None)
-    return jax.device_put(_assemble(X, 2, _padded_size(len(pairs), pad_to), None, weights, columns, None))
+    shards = Shards.of(mesh)
+    with (processes := shards.processes).together():
+        X = _read_part(X, processes, True)
+        pairs = read_pairs(pairs, X.shape[0])
+        X, weights = X[pairs.ravel()], read_weights(sample_weight, len(pairs)).astype(X.dtype)
+        processes.require_own_parts(_numbers_in(X))
+        columns = _columns(X, np.repeat(weights, 2), np.zeros(X.shape[1], np.int32), processes)
+        parts = _assemble(X, 2, _shard_size(len(pairs), pad_to, shards), None, weights, shards)
+        return shards.join([replace(part, columns=columns) for part in parts])
 
 
 def rows_to_fit(
-    X: Any, y: np.ndarray, weights: np.ndarray, n_classes: int | None, groups: np.ndarray, fields: Any, size: int
+    X: Any,
+    y: np.ndarray,
+    weights: np.ndarray,
+    n_classes: int | None,
+    groups: np.ndarray,
+    fields: Any,
+    size: int,
+    shards: Shards,
 ) -> Rows:
-    """For input that is already checked. Without `fields` there is no layout for sweeps."""
+    """For input that is already checked, in shards of `size` rows. Without `fields` there is no layout for sweeps."""
     y, weights = y.astype(X.dtype if n_classes is None else np.int32), weights.astype(X.dtype)
-    layout = None if fields is None else lay_out(X, fields, weights, size)
-    return jax.device_put(_assemble(X, 1, size, y, weights, _columns(X, weights, groups, layout), n_classes))
+    shards.processes.require_own_parts((_numbers_in(X), y))
+    columns, parts = _columns(X, weights, groups, shards.processes), _assemble(X, 1, size, y, weights, shards)
+    layouts: Any = [None] * len(parts) if fields is None else lay_out(X, fields, weights, columns.squares, size, shards)
+    return shards.join(
+        [
+            replace(part, columns=replace(columns, layout=own), n_classes=n_classes)
+            for part, own in zip(parts, layouts, strict=True)
+        ]
+    )
 
 
 def rows_to_predict(X: Any, size: int) -> Rows:
     """For a matrix from `as_matrix`. The rows stay on the host."""
-    return _assemble(X, 1, size, None, np.ones(X.shape[0], float_dtype(X.dtype)), None, None)
+    return _assemble(X, 1, size, None, np.ones(X.shape[0], float_dtype(X.dtype)), ONE_DEVICE)[0]
 
 
-def _padded_size(n_rows: int, pad_to: int | None) -> int:
+def _read_part(X: Any, processes: Processes, to_fit: bool) -> Any:
+    processes.require_same({"the number of columns": np.shape(X)[1:]} if processes.several else {})
+    X = read_matrix(X, to_fit or processes.several, processes=processes)
+    processes.require_same({"float type": X.dtype})
+    return X
+
+
+def _numbers_in(X: Any) -> Any:
+    return X if isinstance(X, np.ndarray) else (X.indices, X.data)
+
+
+def _shard_size(n_rows: int, pad_to: int | None, shards: Shards) -> int:
     if pad_to is not None and pad_to < n_rows:
         raise ValueError(f"cannot pad {n_rows} rows to {pad_to}")
-    return n_rows if pad_to is None else pad_to
+    size = n_rows if pad_to is None else pad_to
+    return shards.length(size) if shards else size
 
 
-def _assemble(X: Any, together: int, size: int, y: Any, weights: np.ndarray, columns: Any, n_classes: Any) -> Rows:
-    y, weights, mask = jax.tree.map(lambda part: padded(part, size), (y, weights, np.ones(len(weights), bool)))
-    shelves = _shelves(X, together, size)
-    return Rows(shelves, y, weights, mask, columns, X.shape[1], n_classes)
+def _assemble(X: Any, together: int, size: int, y: Any, weights: np.ndarray, shards: Shards) -> list[Rows]:
+    def part(shelves: tuple[Shelf, ...], y: Any, weights: np.ndarray) -> Rows:
+        by_row = jax.tree.map(lambda own: padded(own, size), (y, weights, np.ones(len(weights), bool)))
+        return Rows(shelves, *by_row, None, X.shape[1], None, shards)  # type: ignore[call-arg]
+
+    return list(map(part, shelves_of(X, together, size, shards), shards.cut(y, size), shards.cut(weights, size)))
 
 
-def _columns(X: Any, weights: np.ndarray, groups: np.ndarray, layout: Layout | None) -> Columns:
+def _columns(X: Any, weights: np.ndarray, groups: np.ndarray, processes: Processes) -> Columns:
     weights = weights.astype(np.float64)
-    counts = squares = bounded = column_sums(X, weights, lambda x: x != 0)
-    if isinstance(X, np.ndarray) or (X.data != 1).any():
-        squares = column_sums(X, weights, lambda x: np.square(x, dtype=np.float64))
-        bounded = column_sums(X, weights, lambda x: np.square(x.clip(-1, 1)))
-    sums = {"counts": counts, "squares": squares, "row_load": bounded.sum() / (weights.sum() or 1)}
+    counts = squares = bounded = column_sums(X, weights, lambda x: x != 0, processes)
+    if isinstance(X, np.ndarray) or processes.max((X.data != 1).any()):
+        squares = column_sums(X, weights, lambda x: np.square(x, dtype=np.float64), processes)
+        bounded = column_sums(X, weights, lambda x: np.square(x.clip(-1, 1)), processes)
+    sums = {"counts": counts, "squares": squares, "row_load": bounded.sum() / (processes.sum(weights.sum()) or 1)}
     parts: dict[str, Any] = {name: np.asarray(part, X.dtype) for name, part in sums.items()} | {"groups": groups}
-    return Columns(**parts, layout=layout, n_groups=close_bucket_size(int(groups.max()) + 1))
-
-
-def _shelves(X: Any, together: int, size: int) -> tuple[Shelf, ...]:
-    """Rows go on one shelf unless a few long ones would make it mostly padding. `together` rows stay side by side."""
-    middle = () if together == 1 else (together,)
-    if isinstance(X, np.ndarray):
-        values = X.reshape(len(X) // together, *middle, X.shape[1])
-        return (Shelf(None, padded(values, size, 0, float_dtype(X.dtype)), None),)
-    lengths = np.diff(X.indptr)
-    lengths = lengths if together == 1 else lengths.reshape(-1, together).max(1)
-    if lengths.max(initial=0) * len(lengths) <= 2 * lengths.sum() + (1 << 16):
-        return (Shelf(*_entries(X, middle, size), None),)
-    kinds = np.log2(np.maximum(lengths, 8) - 1).astype(int) // 2
-    shelves = []
-    for rows in (np.flatnonzero(kinds == kind).astype(np.int32) for kind in np.unique(kinds)):
-        count, own = close_bucket_size(len(rows)), X[(together * rows[:, None] + np.arange(together)).ravel()]
-        shelves.append(Shelf(*_entries(own, middle, count), padded(rows, count, size)))
-    return tuple(shelves)
-
-
-def _entries(X: Any, middle: tuple[int, ...], size: int) -> tuple[Any, Any]:
-    counts = np.diff(X.indptr)
-    width = int(counts.max(initial=0))
-    if width and counts.min() == width:
-        indices, values = X.indices, X.data
-    else:
-        width = close_bucket_size(width)
-        filled = np.arange(width) < counts[:, None]
-        indices, values = np.zeros(filled.shape, np.int32), np.zeros(filled.shape, float_dtype(X.dtype))
-        indices[filled], values[filled] = X.indices, X.data
-    indices, values = (part.reshape(-1, *middle, width) for part in (indices, values))
-    return padded(indices, size, 0, np.int32), padded(values, size, 0, float_dtype(X.dtype))
+    return Columns(**parts, layout=None, n_groups=close_bucket_size(int(groups.max()) + 1))

@@ -1,6 +1,5 @@
 """A fit under way, on the host: its chains, the draws that it keeps, and when it stops."""
 
-import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,6 +12,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxproc._core.loop import progress_bar
+from jaxproc._core.processes import checksums
 from jaxproc.fm._als import ALSState, als_sweep
 from jaxproc.fm._draws import Stack, part_of_mean, stacks
 from jaxproc.fm._gibbs import WARM_UP, gibbs_sweep
@@ -95,7 +95,7 @@ class Run:
         best, best_step = states, self.steps
         infos: list[StepInfo] = []
         chains = [_chain(state, rows, self.seed, self.steps, number) for number, state in enumerate(states)]
-        with progress_bar("FM fit", progress, total=n_steps) as bar:
+        with progress_bar("FM fit", progress and rows.shards.processes.leads, total=n_steps) as bar:
             for step in range(self.steps + 1, self.steps + n_steps + 1):
                 moves = [next(chain) for chain in chains]
                 # The step before is checked while this one runs.
@@ -132,12 +132,12 @@ def as_key(words: Any) -> Array:
 
 
 def _chain(state: Any, rows: Rows, seed: int, steps: int, number: int) -> Iterator[tuple[Any, StepInfo]]:
-    fitted = None
+    state, fitted = rows.shards.replicate(state), None
     for step in count(steps):
         if not isinstance(state, SGDState) and (fitted is None or step % _SWEEPS_BETWEEN_REFRESHES == 0):
             fitted = Fitted.of(state.params, rows)
         state, info, fitted = _advance(state, rows, fitted, key_words(seed, step + 1, number))
-        yield state, info
+        yield rows.shards.one_copy(state), info
 
 
 @partial(jax.jit, donate_argnames="fitted")
@@ -150,12 +150,8 @@ def _advance(state: Any, rows: Rows, fitted: Any, words: Array) -> tuple[Any, ..
 
 
 def _checksum(rows: Rows) -> int:
-    return hash(
-        tuple(
-            zlib.crc32(np.ascontiguousarray(part).data)
-            for part in jax.tree.leaves((rows.shelves, rows.y, rows.weights))
-        )
-    )
+    own = checksums(jax.tree.map(rows.shards.own_rows, (rows.shelves, rows.y, rows.weights)))
+    return hash(tuple(number for each in rows.shards.processes.gather(own) for number in each))
 
 
 def _summed_responses(states: list[Any], rows: Rows) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array
 
 from jaxproc._core.dtypes import float_dtype
+from jaxproc._core.processes import Processes
 from jaxproc.fm._input import column_sums
 from jaxproc.fm._predict import Params
 
@@ -21,19 +22,22 @@ class Scaling(NamedTuple):
     scales: np.ndarray
 
     @classmethod
-    def of(cls, X: Any, weights: np.ndarray, centred: bool) -> "Scaling | None":
+    def of(cls, X: Any, weights: np.ndarray, centred: bool, processes: Processes) -> "Scaling | None":
         """For the columns that most rows have, but for those of 0 and 1. None if there are no such columns."""
-        if not isinstance(X, np.ndarray) and (X.data == 1).all():
+        if not processes.max(isinstance(X, np.ndarray) or (X.data != 1).any()):
             return None
-        common = np.flatnonzero(column_sums(X, weights, lambda x: x != 0) > weights.sum() / 2)
+        total = processes.sum(weights.sum())
+        common = np.flatnonzero(column_sums(X, weights, lambda x: x != 0, processes) > total / 2)
         values = np.asfortranarray((X[:, common] if isinstance(X, np.ndarray) else X[:, common].toarray())[weights > 0])
-        varied = ((values != 0) & (values != 1)).any(0) & (values != values[0]).any(0) & ((values != 0).sum(0) > 1)
+        plain = (values == 0) | (values == 1)
+        other, highest, minus_lowest = processes.max((~plain.all(0), values.max(0), -values.min(0)))
+        varied = other & (highest > -minus_lowest) & (processes.sum((values != 0).sum(0)) > 1)
         if not varied.any():
             return None
-        chosen, values, shares = common[varied], values[:, varied], weights[weights > 0] / weights.sum()
+        chosen, values, shares = common[varied], values[:, varied], weights[weights > 0] / total
         centres, scales = np.zeros(X.shape[1]), np.ones(X.shape[1])
-        centres[chosen] = centred * (shares @ values)
-        scales[chosen] = np.sqrt(shares @ (values - centres[chosen]) ** 2)
+        centres[chosen] = centred * processes.sum(shares @ values)
+        scales[chosen] = np.sqrt(processes.sum(shares @ (values - centres[chosen]) ** 2))
         return cls(centres, scales)
 
     def apply(self, X: Any) -> Any:

@@ -14,11 +14,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxproc._core.indexing import take
+from jaxproc._core.shard_maps import on_each_shard
+from jaxproc._core.shards import Shards
 from jaxproc.fm._cutpoints import Cutpoints, improve_cutpoints
 from jaxproc.fm._interaction import interaction_gathered
 from jaxproc.fm._loss import StepInfo, deviances
 from jaxproc.fm._predict import Params, by_order, predict, score
-from jaxproc.fm._rows import Rows, Shelf
+from jaxproc.fm._rows import Rows
+from jaxproc.fm._shelves import Shelf
 from jaxproc.fm._start import Penalties, start
 
 
@@ -42,6 +45,7 @@ class SGDState:
 
 
 @partial(jax.jit, static_argnames=("rank", "order", "optimizer", "batch_size"))
+@on_each_shard
 def sgd_init(
     key: Array,
     rows: Rows,
@@ -78,28 +82,34 @@ def sgd_init(
 
 
 @jax.jit
+@on_each_shard
 def sgd_epoch(key: Array, state: SGDState, rows: Rows) -> tuple[SGDState, StepInfo]:
     """One pass over the rows in random order. The info has the objective, summed as the pass went."""
-    steps = -(-len(rows) // (state.batch_size or min(max(len(rows) // 64, 16), 1024)))
-    keys = jax.random.split(key, len(rows.shelves))
+    shards, size = rows.shards, rows.shards.count * len(rows)
+    steps = -(-size // (state.batch_size or min(max(size // 64, 16), 1024)))
+    keys = jax.random.split(shards.own_key(key), len(rows.shelves))
     orders = [_shuffled(key, len(shelf.values), steps) for key, shelf in zip(keys, rows.shelves, strict=True)]
-    weights, scales = rows.masked_weights, rows.for_training().scales
+    weights, total_weight, scales = rows.masked_weights, rows.total_weight, rows.for_training().scales
 
     def step(carry: tuple[Params, Any, Array], picks: list[Array]) -> tuple[Any, Array]:
         params, optimizer_state, scratch = carry
         batch = [_pick(shelf, pick, rows.y, weights) for shelf, pick in zip(rows.shelves, picks, strict=True)]
         objective, features, gradient = _gradient(params, batch, state, rows)
-        gradient = jax.tree.map(lambda part: part * (steps / weights.sum()), gradient)
-        if features is not None and 2 * len(features) < rows.n_features:
+        gradient = jax.tree.map(lambda part: part * (steps / total_weight), gradient)
+        if features is not None and 2 * shards.count * len(features) < rows.n_features:
+            gradient, features = _of_all_shards(gradient, shards), shards.concatenate(features)
             return _update_some(state, params, optimizer_state, scales, gradient, features, scratch), objective
         gradient = gradient if features is None else _summed(gradient, features, rows.n_features)
-        return (*_update(state, params, optimizer_state, scales, gradient), scratch), objective
+        return (*_update(state, params, optimizer_state, scales, shards.sum(gradient)), scratch), objective
 
     carry = state.params, state.optimizer_state, jnp.zeros(rows.n_features + 1, jnp.int32)
     (params, optimizer_state, _), objectives = jax.lax.scan(step, carry, orders)
+    params, optimizer_state = shards.first((params, optimizer_state))
     cutpoints = improve_cutpoints(state.cutpoints, predict(params, rows), rows)
     state = replace(state, params=params, cutpoints=cutpoints, optimizer_state=optimizer_state)
-    return state, StepInfo.of(objectives.sum() + 0 * params.V.sum())  # the last step may be the one that fails
+    return state, StepInfo.of(
+        shards.sum(objectives.sum()) + 0 * params.V.sum()
+    )  # the last step may be the one that fails
 
 
 def _shuffled(key: Array, size: int, steps: int) -> Array:
@@ -146,6 +156,12 @@ def _gradient(params: Params, batch: list[Any], state: SGDState, rows: Rows) -> 
 
     value, gradient = jax.value_and_grad(objective)(params)
     return value, features if features is None else jnp.where(used > 0, features, rows.n_features), gradient
+
+
+def _of_all_shards(gradient: Params, shards: Shards) -> Params:
+    """For a gradient by entry."""
+    w0, w, V = gradient
+    return Params(shards.sum(w0), shards.concatenate(w), shards.concatenate(V, V.ndim - 2))
 
 
 def _score_entries(params: Params, first: int, values: Array) -> Array:

@@ -53,7 +53,7 @@ def start(key: Array, rows: Rows, rank: int, order: int, init_stdev: Any) -> tup
     """Small random parameters around the best constant model, and its cutpoints if there are classes."""
     if rank < 1 or order < 2:
         raise ValueError(f"the rank must be at least 1 and the order at least 2, not {rank} and {order}")
-    columns, weights = rows.for_training(), rows.masked_weights
+    columns = rows.for_training()
     # Long rows and large values start smaller, or their first scores would be far off.
     spread = init_stdev * (columns.counts > 0) / columns.scales / jnp.maximum(columns.row_load / 10, 1) ** 0.5
     draws = normal_table(key, rows.n_features, 1 + (order - 1) * rank, rows.dtype) * spread[:, None]
@@ -62,8 +62,8 @@ def start(key: Array, rows: Rows, rank: int, order: int, init_stdev: Any) -> tup
         longer = [(init_stdev + 1e-12) ** (2 / own - 1) for own in range(2, order + 1)]
         V = V.reshape(-1, order - 1, rank).swapaxes(0, 1) * jnp.asarray(longer, rows.dtype)[:, None, None]
     if rows.n_classes is None:
-        w0 = jnp.zeros((), rows.dtype) if rows.paired else jnp.average(rows.targets, weights=weights)
+        w0 = jnp.zeros((), rows.dtype) if rows.paired else rows.total(rows.targets) / rows.total_weight
         return Params(w0, draws[:, 0], V), None
-    counts = sum_by(weights, rows.targets, rows.n_classes) + 1e-4 * weights.sum()
+    counts = rows.shards.sum(sum_by(rows.masked_weights, rows.targets, rows.n_classes)) + 1e-4 * rows.total_weight
     quantiles = ndtri(jnp.cumsum(counts)[:-1] / counts.sum())
     return Params(-quantiles[0], draws[:, 0], V), quantiles - quantiles[0]

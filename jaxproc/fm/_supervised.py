@@ -12,6 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 from jaxproc._core.checks import require, require_length, require_level
 from jaxproc._core.labels import is_missing
 from jaxproc._core.padding import bucket_size
+from jaxproc._core.processes import Processes
+from jaxproc._core.shards import Shards
 from jaxproc.fm._als import als_init
 from jaxproc.fm._batches import find_fields
 from jaxproc.fm._blocks import over_draws
@@ -52,41 +54,15 @@ class SupervisedFM(FMEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None) -> Self:
         """Fit the model. A row with a weight of k counts as k rows. `X_val` and `y_val` are a validation set."""
-        self._begin_fit()
-        require(self.solver in ("mcmc", "als", "sgd"), self.solver, "solver", "is not 'mcmc', 'als' or 'sgd'")
-        require(self.order == 2 or self.solver == "sgd", self.order, "order", "needs solver='sgd'")
-        require(0 <= self.burn_in < 1, self.burn_in, "burn_in", "must be a fraction from 0 and below 1")
-        if y is None or (X_val is None) != (y_val is None):
-            raise ValueError("fit requires y to be passed, but the target y is None; X_val and y_val go together")
-        y = column_or_1d(y, warn=True)
-        y = np.array(y.tolist()) if y.dtype.kind == "O" and not is_missing(y).any() else y
-        require(len(y) > 0, len(y), "the length of y", "is too small: a fit needs a row")
-        weights = read_counts(sample_weight, len(y))
-        y = self._targets(self._learn_targets(y, weights), weights > 0)
-        X = self._read_training(X, y, weights)
-        require_length(y, "y", X.shape[0])
-
-        held_out = None
-        if X_val is not None:
-            X_val, y_val = self._read(X_val), column_or_1d(y_val)
-            require_length(y_val, "y_val", X_val.shape[0])
-            held_out = X_val, self._targets(y_val, True), np.ones(X_val.shape[0])
-        elif self.early_stopping:
-            aside = self._set_aside(y, np.flatnonzero(weights))
-            held_out, weights = (X[aside], y[aside], weights[aside]), np.where(aside, 0, weights)
-        X, y, weights = _settled(X, y, weights)
-        fields = find_fields(X)
-        if not self._resuming:
-            given = self.groups if self.groups is not None or self.encoder_ is None else self.encoder_.groups_
-            self.groups_ = read_groups(given, X, fields[: self._width])
-        groups, to_sweep = np.pad(self.groups_, (0, X.shape[1] - self._width)), None if self.solver == "sgd" else fields
-        rows = rows_to_fit(X, y, weights, self._n_classes(), groups, to_sweep, bucket_size(len(y)))
-        self._train(fields, rows, None if held_out is None else self._validation(*held_out), self._thinning(rows))
+        processes = self._processes
+        with processes.together():
+            X, fields, rows, validation = self._read_for_fit(X, y, sample_weight, X_val, y_val)
+        self._train(fields, rows, validation, self._thinning(rows))
 
         self.r_hat_ = np.nan
         if self.solver == "mcmc" and self.n_chains > 1 and len(self._run.kept) >= 4:
             some = X[:: -(-X.shape[0] // _ROWS_FOR_R_HAT)]
-            self.r_hat_ = float(over_draws(self._run, some, as_matrix, scores, self._r_hat).max())
+            self.r_hat_ = float(processes.max(over_draws(self._run, some, as_matrix, scores, self._r_hat).max()))
         return self
 
     @property
@@ -99,6 +75,43 @@ class SupervisedFM(FMEstimator):
         """Split R-hat of each row's score. Near 1, the chains agree and their spread can be trusted."""
         self._require_draws("R-hat", 4)
         return self._over_draws(X, self._r_hat, scores)
+
+    def _read_for_fit(self, X: Any, y: Any, sample_weight: Any, X_val: Any, y_val: Any) -> tuple[Any, Any, Rows, Any]:
+        """The matrix as the solvers see it, its fields, its rows on the devices, and any validation set."""
+        shards, processes = Shards.of(self.mesh), self._processes
+        self._begin_fit()
+        processes.require_same({"having a validation set": X_val is not None})
+        require(self.solver in ("mcmc", "als", "sgd"), self.solver, "solver", "is not 'mcmc', 'als' or 'sgd'")
+        require(self.order == 2 or self.solver == "sgd", self.order, "order", "needs solver='sgd'")
+        require(0 <= self.burn_in < 1, self.burn_in, "burn_in", "must be a fraction from 0 and below 1")
+        if y is None or (X_val is None) != (y_val is None):
+            raise ValueError("fit requires y to be passed, but the target y is None; X_val and y_val go together")
+        y = column_or_1d(y, warn=True)
+        y = np.array(y.tolist()) if y.dtype.kind == "O" and not is_missing(y).any() else y
+        require(len(y) > 0, len(y), "the length of y", "is too small: a fit needs a row")
+        weights = read_counts(sample_weight, len(y), processes)
+        y = self._targets(self._learn_targets(y, weights), weights > 0)
+        X = self._read_training(X, y, weights)
+        require_length(y, "y", X.shape[0])
+
+        held_out = None
+        if X_val is not None:
+            X_val, y_val = self._read(X_val), column_or_1d(y_val)
+            require_length(y_val, "y_val", X_val.shape[0])
+            held_out = X_val, self._targets(y_val, True), np.ones(X_val.shape[0])
+        elif self.early_stopping:
+            aside = self._set_aside(y, np.flatnonzero(weights))
+            held_out, weights = (X[aside], y[aside], weights[aside]), np.where(aside, 0, weights)
+        X, y, weights = _settled(X, y, weights, processes)
+        fields = find_fields(X, processes)
+        if not self._resuming:
+            given = self.groups if self.groups is not None or self.encoder_ is None else self.encoder_.groups_
+            self.groups_ = read_groups(given, X, fields[: self._width], processes)
+        groups, to_sweep = np.pad(self.groups_, (0, X.shape[1] - self._width)), None if self.solver == "sgd" else fields
+        rows = rows_to_fit(
+            X, y, weights, self._n_classes(), groups, to_sweep, bucket_size(shards.length(len(y))), shards
+        )
+        return X, fields, rows, None if held_out is None else self._validation(*held_out)
 
     def _learn_targets(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Check y, and unless resuming, learn its scale or classes."""
@@ -145,7 +158,7 @@ class SupervisedFM(FMEstimator):
 
     def _validation(self, X: Any, y: np.ndarray, weights: np.ndarray) -> tuple[Rows, Callable[[np.ndarray], float]]:
         def loss(responses: np.ndarray) -> float:
-            return float(np.average(self._losses(responses[: len(y)], y), weights=weights))
+            return float(self._processes.mean(self._losses(responses[: len(y)], y), weights))
 
         return jax.device_put(rows_to_predict(X, bucket_size(len(y)))), loss
 
@@ -163,15 +176,17 @@ def tails(level: float) -> np.ndarray:
     return np.array([1 - level, 1 + level]) / 2
 
 
-def _settled(X: Any, y: np.ndarray, weights: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray]:
+def _settled(X: Any, y: np.ndarray, weights: np.ndarray, processes: Processes) -> tuple[Any, np.ndarray, np.ndarray]:
     """The data in a form that does not depend on its format or its order, with whole weights as repeated rows.
 
     Repeats make the probit sampler exact, and the scrambled order spares the CPU runs of additions to one sum.
     """
-    repeated = (weights % 1 == 0).all() and weights.sum() <= max(2 * len(weights), 10_000)
+    fractions, total, count = processes.sum((np.count_nonzero(weights % 1), weights.sum(), len(weights)))
+    repeated = not fractions and total <= max(2 * count, 10_000)
     rows = np.repeat(np.arange(len(y)), weights.astype(int)) if repeated else np.flatnonzero(weights)
     weights = np.ones(len(y)) if repeated else weights
-    X = read_matrix(X if np.array_equal(rows, np.arange(len(y))) else X[rows], settle_format=True)
+    X = read_matrix(X if np.array_equal(rows, np.arange(len(y))) else X[rows], True, processes=processes)
+    processes.require_same({"float type": X.dtype})
     y, weights, mixture = y[rows], weights[rows], np.random.default_rng(0).uniform(1, 2, X.shape[1] + 2)
     prints = (X * mixture[2:]).sum(1) if isinstance(X, np.ndarray) else X @ mixture[2:]
     order = np.argsort(np.sin(1e6 * (prints + mixture[0] * y.astype(X.dtype) + mixture[1] * weights)))

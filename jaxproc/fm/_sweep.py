@@ -11,7 +11,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxproc._core.indexing import take, total
+from jaxproc._core.indexing import take
+from jaxproc._core.shard_maps import on_each_shard
+from jaxproc._core.shards import split_fields
 from jaxproc.fm._batch_update import Coordinates, Running, update_batch
 from jaxproc.fm._predict import Params, predict, row_sums
 from jaxproc.fm._rows import Rows
@@ -25,6 +27,7 @@ _STILL = Coordinates(0, 0, 1e30, 0)
 Table = Float[Array, "features 1+rank"]
 
 
+@split_fields("scores", "sums")
 class Fitted(NamedTuple):
     """What a sweep needs of the parameters for each row. It leaves them up to date, so the next one can go on."""
 
@@ -34,6 +37,7 @@ class Fitted(NamedTuple):
 
     @staticmethod
     @jax.jit
+    @on_each_shard
     def of(params: Params, rows: Rows) -> "Fitted":
         whole = as_table(params).shape[1] <= 1 + _LONGEST_BLOCK
         return Fitted(predict(params, rows), _padded_sums(params.V, rows) if whole else None)
@@ -58,7 +62,7 @@ def sweep(
     tiers, roots = columns.for_sweeps()
     order = jnp.concatenate([tier.columns.ravel() for tier in tiers])
     starts = list(accumulate(tier.columns.size for tier in tiers[:-1]))
-    shift = intercept.change(total(weights * residual), weights.sum(), stride)
+    shift = intercept.change(rows.total(residual), rows.total_weight, stride)
 
     # Without a penalty, a slope that is only rounding error would send its parameter anywhere.
     stiffness = table.stiffness + jnp.finfo(residual.dtype).eps * columns.squares[:, None]
@@ -71,7 +75,7 @@ def sweep(
         changes = []
         for tier, own in zip(tiers, jnp.split(take(block.swapaxes(0, 1), order), starts), strict=True):
             batches = tier, own.reshape(*tier.columns.shape, *own.shape[1:])
-            running, change = jax.lax.scan(partial(update_batch, roots, stride), running, batches)
+            running, change = jax.lax.scan(partial(update_batch, roots, stride, rows.shards), running, batches)
             changes.append(change.reshape(-1, change.shape[-1]))
         return running._replace(sums=None) if fitted.sums is None else running, jnp.concatenate(changes)
 

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Float
 
 from jaxproc._core.backend import on_cpu
+from jaxproc._core.shard_maps import by_batch
 from jaxproc.graphgru._graphs import Graph, as_graph, check_nodes
 
 
@@ -87,6 +88,11 @@ def _scan(
         observed &= mask if mask.ndim == 4 else mask[..., None]
     x = jnp.where(observed, x, 0).astype(dtype)
     lengths = None if lengths is None else jnp.reshape(jnp.asarray(lengths), (batch, 1))
+    return by_batch(_sequences, (params, fixed, by_step), (x, hidden, lengths))
+
+
+def _sequences(shared: Any, batch: Any) -> tuple[Array, Array]:
+    (params, fixed, by_step), (x, hidden, lengths) = shared, batch
     states, last = _states((params, fixed, lengths), hidden.swapaxes(0, 1), (x.transpose(1, 2, 0, 3), by_step))
     return states, last.swapaxes(0, 1)
 

@@ -15,7 +15,9 @@ from sklearn.utils.validation import check_is_fitted
 from jaxproc._core.checks import require, require_count, require_level, require_memory
 from jaxproc._core.code_space import make_room_for_code
 from jaxproc._core.model_files import Saveable
+from jaxproc._core.processes import checksums
 from jaxproc._core.seeds import seed_of
+from jaxproc._core.shards import Shards
 from jaxproc.graphgru._backtest import Backtest, score
 from jaxproc.graphgru._baselines import Task
 from jaxproc.graphgru._network import Design, edge_weights, forecast
@@ -76,6 +78,7 @@ class Forecaster(Saveable, BaseEstimator):
         warm_start: Let `fit` go on from the fitted weights. Dated readings are added to those already fitted.
         random_state: A seed.
         progress: Show a bar on standard error during a fit that takes over two seconds.
+        mesh: Split each training batch along its "data" axis. If it spans processes, each gives `fit` the same series.
 
     Attributes:
         stations_: Their names, or their numbers. Likewise `variables_`.
@@ -103,6 +106,7 @@ class Forecaster(Saveable, BaseEstimator):
     warm_start: bool = False
     random_state: Any = None
     progress: bool = True
+    mesh: jax.sharding.Mesh | None = None
 
     def fit(
         self,
@@ -125,22 +129,28 @@ class Forecaster(Saveable, BaseEstimator):
             time: The time column, if it is not the one with dates, or the pandas index.
             station: A long table's station column, if it is not the one with text.
         """
-        self._check_settings()
-        resuming = self.warm_start and hasattr(self, "_run")
-        if resuming:
-            self._check_resumable(graph)
-            record, plan = self._record.extended(series, covariates, self.horizon), self._plan
-        else:
-            record = Record.read(series, covariates, time, station)
-            plan = self._planned(record, coords, graph)
-        n_training, training, validation = record.split(plan.window, plan.horizon, self.validation_fraction)
+        shards, resuming = Shards.of(self.mesh), self.warm_start and hasattr(self, "_run")
+        with (processes := shards.processes).together():
+            processes.require_same_settings(self)
+            self._check_settings()
+            if resuming:
+                self._check_resumable(graph)
+                record, plan = self._record.extended(series, covariates, self.horizon), self._plan
+            else:
+                record = Record.read(series, covariates, time, station)
+                plan = self._planned(record, coords, graph)
+            if processes.several:
+                readings = checksums([own.values for own in record if own is not None])
+                processes.require_same({"the series, of which each needs the whole (checksums)": readings})
+            n_training, training, validation = record.split(plan.window, plan.horizon, self.validation_fraction)
+            preparation, arrays = Preparation.of(record, n_training, self._preparation if resuming else None)
         make_room_for_code()
 
-        preparation, arrays = Preparation.of(record, n_training, self._preparation if resuming else None)
-        data = plan.windows(arrays, training)
+        data = plan.windows(arrays, training, shards)
         preparation = replace(preparation, offsets=training_offsets(data, training))
-        data = replace(data, offsets=jax.device_put(preparation.offsets))
-        run = copy(self._run) if resuming else start_run(plan, data, n_training, seed_of(self.random_state))
+        data = replace(data, offsets=shards.join([preparation.offsets]))
+        run = copy(self._run) if resuming else start_run(plan, data, arrays, n_training, seed_of(self.random_state))
+        run = processes.gather(run)[0]
         del arrays
         state = train_from(run.weights, plan.design, np.float32(self.learning_rate), run.steps)
         try:

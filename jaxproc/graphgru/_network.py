@@ -17,6 +17,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
+from jaxproc._core.shard_maps import on_each_shard
 from jaxproc.graphgru._graphs import Attention
 from jaxproc.graphgru._module import GraphGRU
 from jaxproc.graphgru._windows import Batch, Windows
@@ -138,6 +139,7 @@ def bounded(outputs: Outputs, batch: Batch, data: Windows) -> Outputs:
 
 
 @jax.jit
+@on_each_shard
 def forecast(weights: Weights, design: Design, data: Windows, origins: Any, trust: Any = 1.0) -> Outputs:
     """The point forecast and then the quantiles, in order, for the windows that end before `origins`.
 
@@ -145,14 +147,18 @@ def forecast(weights: Weights, design: Design, data: Windows, origins: Any, trus
     window or horizon leaves the data gives NaN.
     """
     origins = jnp.asarray(origins)
-    batch, inside = data.cut(origins), (origins >= data.window) & (origins <= data.n_rows - data.horizon)
+    batch, inside = (
+        data.cut(jnp.pad(origins, (0, -len(origins) % data.shards.count))),
+        (origins >= data.window) & (origins <= data.n_rows - data.horizon),
+    )
     base, correction = forecast_parts(weights, design, data, batch)
     point, *quantiles = jnp.unstack(bounded(base + trust * correction, batch, data), axis=-1)
     for place in range(len(quantiles)):  # an insertion sort: XLA's own is slow on so short an axis
         for upper in range(place, 0, -1):
             pair = quantiles[upper - 1 : upper + 1]
             quantiles[upper - 1 : upper + 1] = jnp.minimum(*pair), jnp.maximum(*pair)
-    return jnp.where(inside[:, None, None, None, None], jnp.stack([point, *quantiles], -1), jnp.nan)
+    outputs = data.shards.concatenate(jnp.stack([point, *quantiles], -1))[: len(origins)]
+    return jnp.where(inside[:, None, None, None, None], outputs, jnp.nan)
 
 
 @jax.jit

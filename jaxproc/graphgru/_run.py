@@ -44,10 +44,11 @@ class Run:
         progress: bool,
     ) -> None:
         """Train from the state. The run is whole at every moment, so an interruption loses only the last steps."""
+        shards, state = data.shards, data.shards.replicate(state)
         validation = validation[:: -(-len(validation) // (_MOST_VALIDATION_BATCHES * batch_size))]
         best = to_beat = _validate(state, data, validation, batch_size)[0] if self.steps else np.inf
         last, idle_checks, losses = self.steps + max_steps, 0, []
-        with progress_bar("Forecaster fit", progress, total=max_steps) as bar:
+        with progress_bar("Forecaster fit", progress and shards.processes.leads, total=max_steps) as bar:
             while self.steps < last and idle_checks != patience:
                 state, info = train_step(state, data, batch_size)
                 losses.append(float(info.loss))
@@ -56,12 +57,17 @@ class Run:
                 self.steps += 1
                 bar.update()
                 if not self.checked_steps:
-                    self.weights, self.best_step = state.averaged, self.steps
+                    self.weights, self.best_step = shards.one_copy(state.averaged), self.steps
                 if len(losses) < STEPS_BETWEEN_CHECKS and self.steps < last:
                     continue
                 loss, trust = _validate(state, data, validation, batch_size)
                 if loss < best:
-                    best, self.weights, self.trust, self.best_step = loss, state.averaged, trust, self.steps
+                    best, self.weights, self.trust, self.best_step = (
+                        loss,
+                        shards.one_copy(state.averaged),
+                        trust,
+                        self.steps,
+                    )
                 idle_checks, to_beat = (0, loss) if loss < (1 - _LEAST_GAIN) * to_beat else (idle_checks + 1, to_beat)
                 self.checked_steps, self.training_losses, self.validation_losses, losses = (
                     [*self.checked_steps, self.steps],

@@ -4,12 +4,15 @@ A series has too few rows to teach nodes² free weights by gradient steps, which
 links. So the edges start from how well each station's reading foretells each other's next one.
 """
 
+from typing import Any
+
 import jax
 import numpy as np
 from scipy.special import softmax
 
+from jaxproc._core.shard_maps import on_each_shard
 from jaxproc.graphgru._graphs import on_globe
-from jaxproc.graphgru._network import Weights, init_weights
+from jaxproc.graphgru._network import Design, Weights, init_weights
 from jaxproc.graphgru._plan import Plan
 from jaxproc.graphgru._run import Run, in_pieces
 from jaxproc.graphgru._scaling import column_quantiles
@@ -22,9 +25,10 @@ _NEAR = 8
 _NO_EDGE = -1e4
 
 
-def start_run(plan: Plan, data: Windows, n_training: int, seed: int) -> Run:
-    design, values, seasons = plan.design, np.asarray(data.values)[:n_training], np.asarray(data.seasons)[:n_training]
-    weights = jax.device_get(jax.jit(init_weights)(jax.random.key(seed), design, data))
+def start_run(plan: Plan, data: Windows, arrays: dict[str, Any], n_training: int, seed: int) -> Run:
+    design = plan.design
+    values, seasons = (np.asarray(arrays[name][:n_training], data.values.dtype) for name in ("values", "seasons"))
+    weights = jax.device_get(_init_weights(np.uint32(seed), design, data))
     levels = np.array([0.5, *design.quantiles])
     own, pooled = column_quantiles(values, levels), column_quantiles(values.reshape(-1, values.shape[2]), levels)
     weights["level"] = np.where(np.isnan(own), np.nan_to_num(pooled), own)
@@ -35,6 +39,12 @@ def start_run(plan: Plan, data: Windows, n_training: int, seed: int) -> Run:
     return Run(jax.tree.map(lambda part: part.astype(np.float32), weights), trust)
 
 
+@jax.jit
+@on_each_shard
+def _init_weights(seed: Any, design: Design, data: Windows) -> Weights:
+    return init_weights(jax.random.key(seed), design, data)
+
+
 def training_offsets(data: Windows, origins: np.ndarray) -> np.ndarray:
     """The least and the greatest offset of each variable, over windows that overlap by half."""
     pieces = in_pieces(origins[:: -(-data.window // 2)], piece_size(256, data))
@@ -43,8 +53,9 @@ def training_offsets(data: Windows, origins: np.ndarray) -> np.ndarray:
 
 
 @jax.jit
+@on_each_shard
 def _offsets(data: Windows, origins: np.ndarray) -> jax.Array:
-    return data.cut(origins).offset()
+    return data.shards.concatenate(data.cut(origins).offset())
 
 
 def _start_edges(edges: Weights, plan: Plan, values: np.ndarray, usual: np.ndarray, rng: np.random.Generator) -> None:

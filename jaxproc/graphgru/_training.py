@@ -1,7 +1,7 @@
 """Training steps for the forecasting network, and the losses that choose how far to trust it."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
+from jaxproc._core.shard_maps import on_each_shard
 from jaxproc.graphgru._network import Design, Outputs, Weights, bounded, forecast_parts, init_weights, network_of
 from jaxproc.graphgru._windows import Batch, Windows
 
@@ -41,6 +42,7 @@ class TrainInfo(NamedTuple):
 
 
 @jax.jit
+@on_each_shard
 def train_init(key: Array, data: Windows, design: Design, learning_rate: float = 0.005) -> TrainState:
     return train_from(init_weights(key, design, data), design, jnp.asarray(learning_rate, data.values.dtype))
 
@@ -51,18 +53,22 @@ def train_from(weights: Weights, design: Design, learning_rate: Array, steps: in
 
 
 @partial(jax.jit, static_argnames="batch_size")
+@on_each_shard
 def train_step(state: TrainState, data: Windows, batch_size: int = 8) -> tuple[TrainState, TrainInfo]:
     """One step of Adam. The windows come in golden-ratio order, which spreads every stretch of it evenly over time."""
-    turns = (state.steps * batch_size + jnp.arange(batch_size, dtype=jnp.uint32)) * jnp.uint32(0x9E3779B9)
+    shards, size = data.shards, piece_size(batch_size, data)
+    numbers = np.arange(-(-batch_size // size) * size, dtype=np.uint32).reshape(-1, size)
+    turns = (state.steps * batch_size + numbers) * jnp.uint32(0x9E3779B9)
     places = ((turns >> 9) / 2**23 * data.n_origins).astype(jnp.int32)
-    pieces = data.origins[jnp.minimum(places, data.n_origins - 1)].reshape(-1, piece_size(batch_size, data))
+    pieces = data.origins[jnp.minimum(places, data.n_origins - 1)], numbers < batch_size if batch_size % size else None
 
-    def add(total: tuple[Array, Weights], origins: Array) -> tuple[tuple[Array, Weights], None]:
-        own = jax.value_and_grad(_objective)(state.weights, state.design, data, origins)
-        return jax.tree.map(lambda total, own: total + own / len(pieces), total, own), None
+    def add(total: tuple[Array, Weights], piece: tuple[Array, Any]) -> tuple[tuple[Array, Weights], None]:
+        own = jax.value_and_grad(_objective)(state.weights, state.design, data, data.cut(*piece))
+        return jax.tree.map(lambda total, own: total + own / (batch_size * shards.count / size), total, own), None
 
     zeros = jnp.zeros((), data.values.dtype), jax.tree.map(jnp.zeros_like, state.weights)
-    (loss, gradient), _ = add(zeros, pieces[0]) if len(pieces) == 1 else jax.lax.scan(add, zeros, pieces)
+    first = jax.tree.map(lambda part: part[0], pieces)
+    loss, gradient = shards.sum((add(zeros, first) if len(numbers) == 1 else jax.lax.scan(add, zeros, pieces))[0])
     directions, moments = _OPTIMISER.update(gradient, state.moments)
     weights = jax.tree.map(lambda weight, way: weight - state.learning_rate * way, state.weights, directions)
     share = jnp.maximum(1 / _AVERAGED_STEPS, 5 / (5 + state.steps)).astype(loss.dtype)
@@ -71,28 +77,28 @@ def train_step(state: TrainState, data: Windows, batch_size: int = 8) -> tuple[T
 
 
 @jax.jit
+@on_each_shard
 def losses_by_trust(
     weights: Weights, design: Design, data: Windows, origins: Array, used: Array
 ) -> tuple[Float[Array, "levels horizon variables outputs"], Array]:
     """The summed losses at each of `TRUST_LEVELS` over the windows that are `used`, and their count of targets."""
-    batch = data.cut(origins)
-    batch = batch._replace(future=jnp.where(used[:, None, None, None], batch.future, jnp.nan))
+    batch = data.cut(origins, used)
     base, correction = forecast_parts(weights, design, data, batch)
 
     def summed(trust: Array) -> Array:
         return _losses(bounded(base + trust * correction, batch, data), batch, design, data).sum((0, 2))
 
-    return jax.lax.map(summed, TRUST_LEVELS.astype(base.dtype)), (~jnp.isnan(batch.future)).sum()
+    return data.shards.sum((jax.lax.map(summed, TRUST_LEVELS.astype(base.dtype)), (~jnp.isnan(batch.future)).sum()))
 
 
 def piece_size(batch_size: int, data: Windows) -> int:
-    most = max(1, _PAIRS_AT_ONCE // data.values.shape[1])
-    return max(size for size in range(1, min(most, batch_size) + 1) if batch_size % size == 0)
+    """The windows to take at once, an equal number on each device."""
+    most, share = max(1, _PAIRS_AT_ONCE // data.values.shape[1]), -(-batch_size // data.shards.count)
+    return data.shards.count * max(size for size in range(1, min(most, share) + 1) if share % size == 0)
 
 
-def _objective(weights: Weights, design: Design, data: Windows, origins: Array) -> Array:
+def _objective(weights: Weights, design: Design, data: Windows, batch: Batch) -> Array:
     """The base has a loss of its own, so that it is a sound forecast where the correction is not trusted."""
-    batch = data.cut(origins)
     base, correction = network_of(weights, design, data)(batch, data.graph)
 
     def losses(outputs: Outputs) -> Array:

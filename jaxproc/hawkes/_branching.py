@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxproc._core.indexing import EXACT, sum_by, take
-from jaxproc.hawkes._events import Events
+from jaxproc._core.indexing import EXACT, take
+from jaxproc._core.shard_maps import on_each_shard
+from jaxproc.hawkes._events import Events, count_by_type
 from jaxproc.hawkes._marks import project_own, sum_by_type
 from jaxproc.hawkes._params import Params, align
 
@@ -16,6 +17,7 @@ _MAX_ITERATIONS = 1000
 
 
 @jax.jit
+@on_each_shard
 def branching_matrix(params: Params, events: Events) -> Float[Array, "types types"]:
     """The mean number of direct children of type u of an event of type v: A[u,v]·⟨b[u], Eᵥ[size·m]⟩.
 
@@ -26,10 +28,11 @@ def branching_matrix(params: Params, events: Events) -> Float[Array, "types type
     if events.marks is None and events.sizes is None:
         return adjacency * events.mark_moment
     parents = sum_by_type(events.marks, _mean_weights(events), events.types, events.n_types)
-    return adjacency * jnp.matmul(events.mark_moment, parents.T, precision=EXACT)
+    return adjacency * events.shards.sum(jnp.matmul(events.mark_moment, parents.T, precision=EXACT))
 
 
 @jax.jit
+@on_each_shard
 def spectral_radius(params: Params, events: Events) -> Float[Array, ""]:
     """The growth of a cascade from one generation to the next. The process is stable if it is below 1.
 
@@ -46,7 +49,7 @@ def spectral_radius(params: Params, events: Events) -> Float[Array, ""]:
     def iterate(carry: Any) -> Any:
         parents, growth, _, count = carry
         pull = project_own(events.marks, jnp.matmul(adjacency, parents, precision=EXACT), events.types)
-        children = sum_by_type(events.marks, weights * pull, events.types, events.n_types)
+        children = events.shards.sum(sum_by_type(events.marks, weights * pull, events.types, events.n_types))
         new_growth = children.sum()
         # Keeping some of the parents stops the iteration from cycling between types.
         mixed = (2 * children / jnp.where(new_growth > 0, new_growth, 1) + parents) / 3
@@ -66,9 +69,8 @@ def spectral_radius(params: Params, events: Events) -> Float[Array, ""]:
 
 def _mean_weights(events: Events) -> Float[Array, " n"]:
     """Weights whose sum over a type's events gives the mean of size times anything."""
-    counted = events.mask.astype(events.dtype)
-    counts = jnp.maximum(sum_by(counted, events.types, events.n_types), 1)
-    return counted * (1 if events.sizes is None else events.sizes) / take(counts, events.types)
+    counts = jnp.maximum(count_by_type(events), 1)
+    return events.mask * (1 if events.sizes is None else events.sizes) / take(counts, events.types)
 
 
 def _largest_root(matrix: Array) -> Array:

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxproc._core.indexing import sum_by, take
-from jaxproc.hawkes._events import Events
+from jaxproc._core.shard_maps import on_each_shard
+from jaxproc.hawkes._events import Events, count_by_type
 from jaxproc.hawkes._excitation import sweep
 from jaxproc.hawkes._likelihood import baseline_entries, baseline_mass, compensator, offspring_mass
 from jaxproc.hawkes._params import Params, align
@@ -22,9 +23,10 @@ class EMInfo(NamedTuple):
 
 
 @jax.jit
+@on_each_shard
 def init_params(events: Events) -> Params:
     """A start in any time unit: half of each type's events are background, and 1/β is the mean gap."""
-    counts = jnp.maximum(sum_by(events.mask.astype(events.dtype), events.types, events.n_types), 1)
+    counts = jnp.maximum(count_by_type(events), 1)
     decay = counts.sum() / events.exposure.sum()
     baseline = jnp.outer(counts / 2, jnp.ones_like(events.exposure)) / baseline_mass(events).sum()
     adjacency = maximise(counts[:, None] / (2 * events.n_types), offspring_mass(decay, events))
@@ -32,6 +34,7 @@ def init_params(events: Events) -> Params:
 
 
 @jax.jit
+@on_each_shard
 def em_step(params: Params, events: Events) -> tuple[Params, EMInfo]:
     """One EM update of μ and A, which never lowers ℓ. β stays, and so does any entry that is 0."""
     shapes = Params(*(jnp.asarray(part).shape for part in params))
@@ -49,7 +52,7 @@ def em_step(params: Params, events: Events) -> tuple[Params, EMInfo]:
 
     columns = events.types, baseline_entries(events), events.mask
     zeros = jax.tree.map(jnp.zeros_like, (decays[0], baseline.ravel(), adjacency.swapaxes(0, 1)))
-    (log_rates, immigrants, pulls), _ = sweep(decays, events, share_out, zeros, columns)
+    log_rates, immigrants, pulls = events.shards.sum(sweep(decays, events, share_out, zeros, columns)[0])
     immigrants, exposure = immigrants.reshape(baseline.shape), baseline_mass(events)
     if shapes.baseline != baseline.shape:  # one rate for all cells
         immigrants, exposure = immigrants.sum(1), exposure.sum()

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxproc._core.loop import iterate_with_progress
+from jaxproc._core.shard_maps import on_each_shard
 from jaxproc._core.status import Status
 from jaxproc.hawkes._events import Events
 from jaxproc.hawkes._fit import FitState, starting_shares
@@ -34,7 +35,9 @@ def fit_by_em(state: FitState, events: Events, progress: bool) -> FitState:
     shares = problem.admit(starting_shares(events, state.shape))
     history = jnp.full(MAX_EM_STEPS, jnp.nan, events.dtype)
     start = _EMState(shares, history, state.tolerance, jnp.int32(0), jnp.int32(Status.RUNNING))
-    shares, gains, _, steps, status = iterate_with_progress(_step, start, problem, "EM", progress)
+    shares, gains, _, steps, status = iterate_with_progress(
+        _step, start, problem, "EM", progress, events.shards.processes
+    )
     weights, history = problem.weights(shares), gains + poisson_log_likelihood(events, state.tiling)
     return state._replace(
         params=to_params(weights, state.shape, position),
@@ -47,6 +50,7 @@ def fit_by_em(state: FitState, events: Events, progress: bool) -> FitState:
     )
 
 
+@on_each_shard
 def _step(state: _EMState, problem: Problem) -> tuple[_EMState, None]:
     shares, steps = em_update(problem, state.shares), state.steps + 1
     gain = problem.gain(shares)

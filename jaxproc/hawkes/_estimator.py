@@ -18,6 +18,7 @@ from jaxproc._core.frames import is_frame
 from jaxproc._core.loop import iterate_with_progress
 from jaxproc._core.model_files import Saveable
 from jaxproc._core.seeds import seed_of
+from jaxproc._core.shards import ONE_DEVICE, Shards
 from jaxproc._core.status import Status
 from jaxproc.hawkes._branching import branching_matrix, spectral_radius
 from jaxproc.hawkes._columns import Columns
@@ -25,11 +26,13 @@ from jaxproc.hawkes._em_solver import fit_by_em
 from jaxproc.hawkes._encoder import MarkEncoder
 from jaxproc.hawkes._event_log import EventLog
 from jaxproc.hawkes._events import Events
+from jaxproc.hawkes._findings import Findings, covariance_afresh
 from jaxproc.hawkes._fit import fit_init, fit_step
 from jaxproc.hawkes._input import read_events
 from jaxproc.hawkes._likelihood import exact_log_likelihood
 from jaxproc.hawkes._links import Links, background_probabilities, roots, top_links, top_parents
 from jaxproc.hawkes._params import Params
+from jaxproc.hawkes._parts import as_part
 from jaxproc.hawkes._problem import to_estimates
 from jaxproc.hawkes._residuals import intensity_at, residuals
 from jaxproc.hawkes._sampling import Forecast, Sample, Sampler
@@ -37,7 +40,7 @@ from jaxproc.hawkes._schedule import Schedule
 from jaxproc.hawkes._settings import check_fittable, checked_constraints, checked_decay
 from jaxproc.hawkes._summary import Summary, summarise
 from jaxproc.hawkes._times import as_duration, as_times, elapsed, later
-from jaxproc.hawkes._uncertainty import Covariance, covariance
+from jaxproc.hawkes._uncertainty import Covariance
 
 
 class HawkesProcess(Saveable, BaseEstimator):
@@ -58,6 +61,8 @@ class HawkesProcess(Saveable, BaseEstimator):
         solver: "newton", or "em", which runs EM from a fresh start at the decay given or found.
         tol: Stop when no step is expected to gain this much in ℓ.
         progress: Show a bar on standard error during a fit that takes over two seconds.
+        mesh: Split the events in time along its "data" axis. If it spans processes, each gives `fit` its own events,
+            and gets the whole model, which keeps no events.
 
     Attributes:
         baseline_: μ, (types,) or (types, cells).
@@ -87,6 +92,7 @@ class HawkesProcess(Saveable, BaseEstimator):
         solver: Literal["newton", "em"] = "newton",
         tol: float = 1e-3,
         progress: bool = True,
+        mesh: jax.sharding.Mesh | None = None,
     ) -> None:
         self.decay = decay
         self.schedule = schedule
@@ -98,6 +104,7 @@ class HawkesProcess(Saveable, BaseEstimator):
         self.solver = solver
         self.tol = tol
         self.progress = progress
+        self.mesh = mesh
 
     def fit(
         self,
@@ -120,26 +127,31 @@ class HawkesProcess(Saveable, BaseEstimator):
         For a frame, `time` to `sequence` name its columns; see `MarkEncoder` for `marks`, `text` and `coords`.
         `start`, `end` and `time_unit` are those of `as_events`, for a frame or for plain times.
         """
-        decay = checked_decay(self.decay)
-        require(self.solver in ("newton", "em"), self.solver, "solver", "is neither 'newton' nor 'em'")
-        require(self.tol > 0, self.tol, "tol", "must be positive")
-        columns, marked = None, any(names is not None and len(names) for names in (marks, text, coords))
-        if is_frame(events):
-            if time is None:
-                raise ValueError("name the frame's column of times, as in fit(frame, time='date')")
-            encoder = MarkEncoder(marks, text, coords).fit(events) if marked else None
-            columns = Columns(time, type, size, sequence, encoder)
-        elif y is not None or marked or any(name is not None for name in (time, type, size, sequence)):
-            raise ValueError("column names are for a frame; give arrays of types, marks or sizes to as_events")
-        log = _read(events, columns, start, end, time_unit)
-        log = log if self.schedule is None else log.with_labels(schedule=self.schedule)
-        check_fittable(log)
-        make_room_for_code()
+        shards = Shards.of(self.mesh) or _shards_of(events)
+        processes, described = shards.processes, (marks, text, coords)
+        with processes.together():
+            processes.require_same_settings(self)
+            decay = checked_decay(self.decay)
+            require(self.solver in ("newton", "em"), self.solver, "solver", "is neither 'newton' nor 'em'")
+            require(self.tol > 0, self.tol, "tol", "must be positive")
+            columns, marked = None, any(names is not None and len(names) for names in described)
+            if is_frame(events):
+                if time is None:
+                    raise ValueError("name the frame's column of times, as in fit(frame, time='date')")
+                if marked and processes.several:
+                    raise ValueError("processes must share one MarkEncoder: give as_events the marks that it makes")
+                columns = Columns(time, type, size, sequence, MarkEncoder(*described).fit(events) if marked else None)
+            elif y is not None or marked or any(name is not None for name in (time, type, size, sequence)):
+                raise ValueError("column names are for a frame; give arrays of types, marks or sizes to as_events")
+            log = as_part(_read(events, columns, start, end, time_unit, shards), processes)
+            log = log if self.schedule is None else log.with_labels(schedule=self.schedule)
+            n_events = check_fittable(log, processes)
+            make_room_for_code()
+            data = log.to_bucketed_events(shards)
+            held = checked_constraints(data, decay, self.baseline, self.adjacency, self.allowed, self.l1, self.l2)
 
-        data = log.to_bucketed_events()
-        held = self.baseline, self.adjacency, self.allowed
-        state = fit_init(data, decay, checked_constraints(data, decay, *held, self.l1, self.l2), float(self.tol))
-        state = iterate_with_progress(fit_step, state, data, "Hawkes fit", self.progress)
+        state = fit_init(data, decay, held, float(self.tol))
+        state = iterate_with_progress(fit_step, state, data, "Hawkes fit", self.progress, processes)
         if self.solver == "em":
             state = fit_by_em(state, data, self.progress)
         status = Status(int(state.status))
@@ -151,7 +163,10 @@ class HawkesProcess(Saveable, BaseEstimator):
         if status != Status.CONVERGED:
             warnings.warn(f"the fit {status.message}", ConvergenceWarning, stacklevel=2)
 
-        self._columns, self._log, self._events, self._state = columns, log, data, state
+        self._findings = Findings.of(state, data) if processes.several else None
+        self._columns, self._log = columns, log.select(np.arange(0)) if processes.several else log
+        self._events, self._state = None if shards else data, state._replace(tiling=None)
+        self._state = jax.device_put(jax.device_get(self._state)) if shards else self._state
         self._covariance: Covariance | None = None
         self.params_ = _to_numpy(state.params)
         self.baseline_, self.adjacency_, self.decay_ = _to_numpy(state.estimates)
@@ -161,7 +176,7 @@ class HawkesProcess(Saveable, BaseEstimator):
         self.history_ = np.asarray(state.history, float)[: self.n_iter_]
         self.types_ = np.arange(log.n_types) if log.labels.type_names is None else log.labels.type_names
         self.time_unit_ = log.labels.time_unit
-        self.n_events_ = int(np.count_nonzero(log.scored))
+        self.n_events_ = n_events
         free = np.asarray(state.free)
         excites = free[:, len(data.exposure) :].any() or self.adjacency_.any()
         self.aic_ = 2 * (int(free.sum()) + len(state.shape.learned) * bool(excites) - self.log_likelihood_)
@@ -185,12 +200,12 @@ class HawkesProcess(Saveable, BaseEstimator):
     @property
     def branching_matrix_(self) -> np.ndarray:
         """The mean number of direct children, [target, source]."""
-        return _to_numpy(branching_matrix(self._fitted().params, self._events))
+        return _to_numpy(self._finding(branching_matrix))
 
     @property
     def spectral_radius_(self) -> float:
         """The process is stable if this is below 1."""
-        return float(spectral_radius(self._fitted().params, self._events))
+        return float(self._finding(spectral_radius))
 
     @property
     def standard_errors_(self) -> Params:
@@ -209,7 +224,7 @@ class HawkesProcess(Saveable, BaseEstimator):
     def summary(self) -> Summary:
         """The fit as text: estimates with intervals, stability, a test of fit, and what to beware of."""
         self._fitted()
-        return summarise(self, self._log)
+        return summarise(self, self._log, self._log.counts if self._findings is None else self._findings.counts)
 
     def as_events(self, events: Any = None, *, start: Any = None, end: Any = None) -> Events:
         """Events with this model's types, mark columns, schedule and time unit, in a window of your choice."""
@@ -228,21 +243,23 @@ class HawkesProcess(Saveable, BaseEstimator):
         """ℓ of the events. With `since`, of those from that time on, given the ones before.
 
         The window of a frame or of plain times runs from `start` to `end`: by default, its first and last event.
+        Events from `as_events` with a mesh of several processes are scored by them all together.
         """
-        log = self._conform(events, start, end)
+        shards = _shards_of(events) or self._own_shards()
+        log = self._conform(events, start, end, shards)
         log = log if since is None else log.split(since)[1]
-        return exact_log_likelihood(self._state.params, log.to_bucketed_events())
+        return exact_log_likelihood(self._state.params, log.to_bucketed_events(shards))
 
     def links(self, events: Any = None, top: int = 100) -> Links:
         """The most probable (child, parent) pairs, best first, by the caller's row numbers."""
-        log, data = self._prepare(events)
+        log, data = self._prepare(events, split=False)
         links = jax.device_get(top_links(self._state.params, data, _count(top, len(log) * (len(log) - 1) // 2)))
         child, parent, probability = (part[links.child >= 0] for part in links)
         return Links(log.rows[child], log.rows[parent], probability.astype(float))
 
     def parents(self, events: Any = None, top: int = 1) -> Links:
         """Each event's most probable parents, as (events, top) arrays. Unused places hold −1 and 0."""
-        log, data = self._prepare(events)
+        log, data = self._prepare(events, split=False)
         _, parent, probability = jax.device_get(top_parents(self._state.params, data, _count(top, top)))
         return Links(
             np.repeat(np.arange(len(log))[:, None], top, 1),
@@ -331,25 +348,43 @@ class HawkesProcess(Saveable, BaseEstimator):
     def _uncertainty(self) -> Covariance:
         state = self._fitted()
         if self._covariance is None:
-            self._covariance = covariance(state, self._events)
+            found = self._findings
+            self._covariance = covariance_afresh(state, self._prepare(None)[1]) if found is None else found.covariance
         return self._covariance
+
+    def _finding(self, kernel: Any) -> Any:
+        params, found = self._fitted().params, getattr(self._findings, kernel.__name__, None)
+        return kernel(params, self._on_devices(self._log, True)) if found is None else found
 
     def _sampler(self, max_events: int | None) -> Sampler:
         return Sampler(self._fitted().params, self._log, self.spectral_radius_, max_events)
 
-    def _prepare(self, events: Any) -> tuple[EventLog, Events]:
-        log = self._conform(events)
-        return log, self._events if log is self._log else log.to_bucketed_events()
+    def _own_shards(self) -> Shards:
+        """After a fit across processes, each works alone."""
+        shards = Shards.of(self.mesh)
+        return ONE_DEVICE if shards.processes.several else shards
 
-    def _conform(self, events: Any, start: Any = None, end: Any = None) -> EventLog:
+    def _prepare(self, events: Any, split: bool = True) -> tuple[EventLog, Events]:
+        log = self._conform(events)
+        return log, self._on_devices(log, split)
+
+    def _on_devices(self, log: EventLog, split: bool) -> Events:
+        if log is self._log and self._events is not None:
+            return self._events
+        return log.to_bucketed_events(self._own_shards() if split else ONE_DEVICE)
+
+    def _conform(self, events: Any, start: Any = None, end: Any = None, shards: Shards = ONE_DEVICE) -> EventLog:
         """The events, read and numbered as the training events were."""
         self._fitted()
         training = self._log
         if events is None:
             if start is not None or end is not None:
                 raise ValueError("the training events keep their window; for another, pass the events again")
+            if self._findings is not None:
+                raise ValueError("a model fitted across processes keeps no events; pass the events to use")
             return training
-        log = _read(events, self._columns, start, end, None if _is_prepared(events) else training.labels.time_unit)
+        unit = None if _is_prepared(events) else training.labels.time_unit
+        log = _read(events, self._columns, start, end, unit, shards)
         if training.n_types > 1 and log.n_types == 1 and not (_is_prepared(events) or is_frame(events)):
             raise ValueError(f"the model has {training.n_types} types, so give each event's type, through as_events")
         log.require_like(training, "these events and the training events")
@@ -361,11 +396,17 @@ def _is_prepared(events: Any) -> bool:
     return isinstance(events[0] if isinstance(events, list | tuple) and events else events, Events)
 
 
-def _read(events: Any, columns: Columns | None, start: Any, end: Any, time_unit: str | None) -> EventLog:
+def _shards_of(events: Any) -> Shards:
+    return events.shards if isinstance(events, Events) else ONE_DEVICE
+
+
+def _read(events: Any, columns: Columns | None, start: Any, end: Any, time_unit: Any, shards: Shards) -> EventLog:
     if _is_prepared(events):
         if any(option is not None for option in (start, end, time_unit)):
             raise ValueError("Events have their own window and time unit; give those to as_events")
-        return EventLog.of(events) if isinstance(events, Events) else EventLog.join([*map(EventLog.of, events)])
+        if not isinstance(events, Events):
+            return EventLog.join([*map(EventLog.of, events)])
+        return EventLog.own_part(events) if shards.processes.several else EventLog.of(events)
     if not is_frame(events):
         return read_events(events, start=start, end=end, time_unit=time_unit)
     if columns is None:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxproc._core.checks import require
 from jaxproc._core.labels import as_text
 from jaxproc._core.padding import bucket_size, padded
+from jaxproc._core.shards import ONE_DEVICE, Shards
 from jaxproc.hawkes._clock import Clock, split
 from jaxproc.hawkes._events import Events, with_measure
 from jaxproc.hawkes._marks import MarkMeasure, SparseMarks
@@ -17,7 +17,7 @@ from jaxproc.hawkes._schedule import Calendar, Schedule
 from jaxproc.hawkes._times import as_times, elapsed, later
 
 # What a time can lose, as a part of its window, on the way through a high and a low float32.
-_ROUNDING = 1e-14
+ROUNDING = 1e-14
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,13 +88,19 @@ class EventLog:
     @classmethod
     def of(cls, events: Events) -> "EventLog":
         """The rows that the caller gave."""
+        events.require_one_process()
+        return cls.own_part(events)
+
+    @classmethod
+    def own_part(cls, events: Events) -> "EventLog":
+        """The rows that the caller gave in this process."""
         log = cls.of_every_row(events)
         return log if log.labels.n_rows in (None, len(log)) else log.select(np.s_[: log.labels.n_rows])
 
     @classmethod
     def of_every_row(cls, events: Events) -> "EventLog":
-        labels = events.labels
-        events = jax.device_get(events)
+        labels, shards = events.labels, events.shards
+        events = shards.own_part(events)
         if labels is None:
             if events.clock.sequence is not None or events.cells is not None:
                 raise ValueError("these events lost their windows in a JAX transformation; pass the originals")
@@ -105,7 +111,8 @@ class EventLog:
         if isinstance(marks, SparseMarks):
             from scipy.sparse import csr_array
 
-            marks = csr_array((marks.values, (marks.rows, marks.columns)), marks.shape)
+            rows = marks.rows.reshape(len(shards.own), -1) + marks.shape[0] * np.arange(len(shards.own))[:, None]
+            marks = csr_array((marks.values, (rows.ravel(), marks.columns)), (len(events), marks.shape[1]))
             marks.eliminate_zeros()
         return cls(
             times=np.where(events.present, times, np.inf),
@@ -113,7 +120,7 @@ class EventLog:
             types=np.asarray(events.types),
             sizes=None if events.sizes is None else np.asarray(events.sizes),
             marks=marks,
-            rows=np.asarray(events.rows),
+            rows=np.asarray(events.rows) - shards.own.start * len(events) // len(shards.own),
             n_types=events.n_types,
             mark_measure=events.mark_measure,
             dtype=events.dtype,
@@ -128,11 +135,8 @@ class EventLog:
             log.require_like(first, f"sequences {place} and 0")
             if (log.labels.type_names is None) != (first.labels.type_names is None):
                 raise ValueError(f"of sequences {place} and 0, one has named types and the other numbered ones")
-        names = None
-        if first.labels.type_names is not None:
-            names = np.unique(np.concatenate([np.asarray(log.labels.type_names) for log in logs]))
-        n_types = max(log.n_types for log in logs) if names is None else len(names)
-        logs = [log.with_types(n_types, names) for log in logs]
+        types = cls.common_types(logs)
+        logs = [log.with_types(*types) for log in logs]
 
         def joined(field: str, offsets: Any = None) -> Any:
             parts = [getattr(log, field) for log in logs]
@@ -158,19 +162,27 @@ class EventLog:
             labels=labels,
         )
 
+    @staticmethod
+    def common_types(logs: Sequence["EventLog"]) -> tuple[int, np.ndarray | None]:
+        """The arguments of `with_types` that serve them all."""
+        if logs[0].labels.type_names is None:
+            return max(log.n_types for log in logs), None
+        names = np.unique(np.concatenate([np.asarray(log.labels.type_names) for log in logs]))
+        return len(names), names
+
+    @property
+    def traits(self) -> dict[str, Any]:
+        """What logs must share for one model to serve them."""
+        return {
+            "their marks' width": None if self.marks is None else self.marks.shape[1],
+            "mark_measure": self.mark_measure,
+            "having sizes": self.sizes is not None,
+            "having dates": self.labels.starts.dtype.kind == "M",
+            "time_unit": self.labels.time_unit,
+        }
+
     def require_like(self, other: "EventLog", both: str) -> None:
-        """Raise unless one model can serve both logs."""
-
-        def traits(log: EventLog) -> dict[str, Any]:
-            return {
-                "their marks' width": None if log.marks is None else log.marks.shape[1],
-                "mark_measure": log.mark_measure,
-                "having sizes": log.sizes is not None,
-                "having dates": log.labels.starts.dtype.kind == "M",
-                "time_unit": log.labels.time_unit,
-            }
-
-        for (trait, own), theirs in zip(traits(self).items(), traits(other).values(), strict=True):
+        for (trait, own), theirs in zip(self.traits.items(), other.traits.values(), strict=True):
             if own != theirs:
                 raise ValueError(f"{both} differ in {trait}: {own} and {theirs}")
 
@@ -227,7 +239,7 @@ class EventLog:
             raise ValueError(f"the time {time} is not inside the window from {labels.starts.min()} to {end}")
         # An event at the cut stays on it, whatever rounding its time has been through.
         moved = self.times - first_lengths[self.sequence]
-        moved[np.abs(moved) < _ROUNDING * labels.lengths[self.sequence]] = 0
+        moved[np.abs(moved) < ROUNDING * labels.lengths[self.sequence]] = 0
         early = (moved < 0) | (offsets >= labels.lengths)[self.sequence]
         before = replace(self, times=np.where(early, self.times, np.inf))
         after = replace(self, times=np.where((offsets >= labels.lengths)[self.sequence], np.inf, moved))
@@ -237,22 +249,34 @@ class EventLog:
             replace(after, labels=replace(labels, starts=later_starts, lengths=labels.lengths - first_lengths)),
         )
 
-    def to_bucketed_events(self) -> Events:
+    def to_bucketed_events(self, shards: Shards = ONE_DEVICE) -> Events:
         """`Events` padded so that data sets of similar size share compiled code."""
-        return self.to_events(bucket_size(len(self)))
+        return self.to_events(len(shards.own) * bucket_size(shards.length(len(self))), shards)
 
-    def to_events(self, size: int | None = None) -> Events:
-        size = max(len(self), 1) if size is None else size
-        if size < len(self):
+    def to_events(self, size: int | None = None, shards: Shards = ONE_DEVICE) -> Events:
+        """With `size` rows in this process, or as few more as give every shard the same number."""
+        if size is not None and size < len(self):
             raise ValueError(f"cannot pad {len(self)} rows to {size}")
+        length = shards.length(size or len(self))
+        parts = [(self.select(rows) if shards else self)._on_host(rows, shards) for rows in shards.places(length)]
+        if hasattr(self.marks, "tocsr"):
+            entries = bucket_size(int(shards.processes.max(max(part.marks.nnz for part in parts))))  # type: ignore[union-attr]
+            parts = [replace(part, marks=_sparse_marks(part.marks, length, entries, self.dtype)) for part in parts]
+        events = replace(shards.join(parts), labels=replace(self.labels, n_rows=len(self)))
+        return events if self.marks is None and self.mark_measure == "empirical" else with_measure(events)
 
+    def _on_host(self, rows: slice, shards: Shards) -> Events:
+        """One shard, of these rows of the process. Sparse marks stay as they are, and the measure is left to do."""
+        size = rows.stop - rows.start
+        numbers = padded(self.rows, size, np.arange(rows.start + len(self), rows.stop), np.int32)
+        numbers += shards.own.start * size
         labels, dtype = self.labels, self.dtype
         ends = labels.lengths[0] if len(labels.lengths) == 1 else labels.lengths[self.sequence]
         times, calendar = np.minimum(self.times, ends), labels.calendar
         cells = (
             None
             if labels.schedule is None
-            else calendar.cells(times, self.sequence, closing=times >= ends * (1 - _ROUNDING))
+            else calendar.cells(times, self.sequence, closing=times >= ends * (1 - ROUNDING))
         )
         sequence = None if len(labels.lengths) == 1 else padded(self.sequence, size, len(labels.lengths) - 1, np.int32)
         last_high, last_low = split(labels.lengths[-1], dtype)
@@ -261,33 +285,25 @@ class EventLog:
         )
         np.subtract(times, high[: len(self)], out=low[: len(self)])  # in place, since fresh memory costs more than sums
         np.subtract(ends, times, out=until_end[: len(self)])
-        marks = self.marks
-        if marks is not None:
-            marks = _sparse_marks(marks, size, dtype) if hasattr(marks, "tocsr") else padded(marks, size, 0, dtype)
         host: dict[str, Any] = {
             "clock": Clock(high, low, sequence),
             "until_end": until_end,
             "types": padded(self.types, size, 0, np.int32),
             "mask": padded(self.scored, size, 0, bool),
             "sizes": None if self.sizes is None else padded(self.sizes, size, 0, dtype),
-            "marks": marks,
+            "marks": padded(self.marks, size, 0, dtype) if isinstance(self.marks, np.ndarray) else self.marks,
             "mark_mass": np.ones((), dtype),
             "mark_moment": np.ones((self.n_types, 1), dtype),
             "exposure": calendar.exposure(labels.lengths).astype(dtype),
             "cells": None if cells is None else padded(cells, size, 0, np.int32),
-            "rows": padded(self.rows, size, np.arange(len(self), size), np.int32),
+            "rows": numbers,
         }
-        events = Events(
-            **jax.device_put(host), mark_measure=self.mark_measure, labels=replace(labels, n_rows=len(self))
-        )
-        if marks is None and self.mark_measure == "empirical":
-            return events
-        return with_measure(events)
+        return Events(**host, shards=shards, mark_measure=self.mark_measure)
 
 
-def _sparse_marks(matrix: Any, n_rows: int, dtype: np.dtype) -> SparseMarks:
+def _sparse_marks(matrix: Any, n_rows: int, n_entries: int, dtype: np.dtype) -> SparseMarks:
     entries = matrix.tocoo()
-    extra = (0, bucket_size(entries.nnz) - entries.nnz)
+    extra = (0, n_entries - entries.nnz)
     columns = np.pad(entries.col, extra, constant_values=matrix.shape[1] - 1).astype(np.int32)
     parts: list[Any] = [
         np.pad(entries.row, extra, constant_values=n_rows - 1).astype(np.int32),

@@ -11,7 +11,9 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxproc._core.dtypes import float_dtype
-from jaxproc._core.indexing import take
+from jaxproc._core.indexing import sum_by, take
+from jaxproc._core.shard_maps import on_each_shard, rows_on_each_shard, take_across
+from jaxproc._core.shards import ONE_DEVICE, Shards, split_fields
 from jaxproc.hawkes._clock import Clock, split
 from jaxproc.hawkes._marks import MarkMeasure, Marks, measure
 from jaxproc.hawkes._order import time_order
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from jaxproc.hawkes._schedule import Schedule
 
 
+@split_fields("clock", "until_end", "types", "mask", "sizes", "marks", "cells", "rows")
 @dataclass(frozen=True, eq=False, repr=False)
 class Events:
     """Events in time order, sequence by sequence, with their windows. Make one with `as_events`.
@@ -45,6 +48,7 @@ class Events:
     cells: Int[Array, " n"] | None
     rows: Int[Array, " n"]
     """Each event's row in the caller's input."""
+    shards: Shards = ONE_DEVICE
     mark_measure: MarkMeasure = "empirical"
     labels: "Labels | None" = None
     """Names and dates, for the host only. They do not enter traced code, so new ones cause no retrace."""
@@ -82,26 +86,30 @@ class Events:
         marks = jnp.asarray(marks, self.dtype)
         if marks.ndim != 2 or len(marks) != len(self):
             raise ValueError(f"marks must have shape ({len(self)}, width), not {marks.shape}")
-        return with_measure(replace(self, marks=_arrange(marks, self.rows, self.present)))
+        return with_measure(replace(self, marks=_arranged(replace(self, marks=marks))))
 
     def with_schedule(self, schedule: "Schedule") -> "Events":
         """The same events, for a baseline that is constant on each cell of a schedule. Host side."""
         from jaxproc.hawkes._event_log import EventLog
 
-        return EventLog.of(self).with_labels(schedule=schedule).to_events()
+        return EventLog.own_part(self).with_labels(schedule=schedule).to_events(shards=self.shards)
 
     def split(self, time: Any) -> tuple["Events", "Events"]:
         """The windows before and from `time`. The second keeps the first's events as history. Host side."""
         from jaxproc.hawkes._event_log import EventLog
 
-        before, after = EventLog.of(self).split(time)
-        return before.to_events(), after.to_events()
+        before, after = EventLog.own_part(self).split(time)
+        return before.to_events(shards=self.shards), after.to_events(shards=self.shards)
 
     def pad(self, size: int) -> "Events":
         """The same events in `size` rows, so that data sets stack for `vmap` or share compiled code."""
         from jaxproc.hawkes._event_log import EventLog
 
-        return EventLog.of(self).to_events(size)
+        return EventLog.own_part(self).to_events(size, self.shards)
+
+    def require_one_process(self) -> None:
+        if self.shards.processes.several:
+            raise ValueError("this needs all the events in one process, and these are split between several")
 
 
 _LEAVES = [field.name for field in fields(Events) if field.name not in ("mark_measure", "labels")]
@@ -181,12 +189,26 @@ def assemble(
     return with_measure(events)
 
 
+def count_by_type(events: Events) -> Float[Array, " types"]:
+    """The scored events in all the shards."""
+    return events.shards.sum(sum_by(events.mask.astype(events.dtype), events.types, events.n_types))
+
+
 def with_measure(events: Events) -> Events:
     """The events with W and b computed from their own marks."""
-    mass, moment = measure(events.mark_measure, events.marks, events.types, events.mask, events.n_types, events.dtype)
+    mass, moment = _measure(events)
     return replace(events, mark_mass=mass, mark_moment=moment)
 
 
 @jax.jit
-def _arrange(marks: Array, rows: Array, present: Array) -> Array:
-    return jnp.where(present[:, None], marks[rows], 0)
+@on_each_shard
+def _measure(events: Events) -> tuple[Array, Array]:
+    counted = events.mask.astype(events.dtype)
+    return measure(events.mark_measure, events.marks, events.types, counted, events.n_types, events.shards)
+
+
+@jax.jit
+@rows_on_each_shard
+def _arranged(events: Events) -> Array:
+    """Marks that are in the caller's order, in time order."""
+    return jnp.where(events.present[:, None], take_across(events.marks, events.rows, events.shards), 0)

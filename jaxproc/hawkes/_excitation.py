@@ -17,10 +17,11 @@ from jaxproc._core.indexing import EXACT, look_up, take
 from jaxproc._core.native import native
 from jaxproc._core.padding import from_blocks, in_blocks
 from jaxproc._core.slabs import scan_slabs
+from jaxproc.hawkes._boundary import felt, past_of_shard
 from jaxproc.hawkes._clock import Clock
 from jaxproc.hawkes._events import Events
 from jaxproc.hawkes._loops import sums_loop
-from jaxproc.hawkes._marks import SparseMarks
+from jaxproc.hawkes._marks import SparseMarks, project
 from jaxproc.hawkes._recurrence import Memory, Past, faded_sums, gaps, inherit, lags_since_last_block, signed_fades
 from jaxproc.hawkes._unmarked import unmarked_excitation
 
@@ -42,8 +43,12 @@ def sweep(decays: Float[Array, " components"], events: Events, visit: Visit, car
         carry, results = visit(carries[1], (decays[:, None, None] * sums).swapaxes(0, 1), columns, real)
         return (pasts, carry), results
 
+    def start(decay: Array) -> Past:
+        past = past_of_shard(decay, events)
+        return past._replace(memory=jax.tree.map(lambda sums: sums.reshape(shape), past.memory))
+
     shape = (n_types,) if marks is None else (n_types, marks.shape[1])
-    pasts = jax.vmap(lambda _: Past.empty(events.clock, shape))(decays)
+    pasts = jax.vmap(start)(decays)
     rows = events.clock, events.types, events.sizes, marks, columns
     (_, carry), results = scan_slabs(run, (pasts, carry), rows, len(decays) * sum(shape))
     return carry, results
@@ -51,9 +56,14 @@ def sweep(decays: Float[Array, " components"], events: Events, visit: Visit, car
 
 def excitation(decay: Float[Array, ""], adjacency: Float[Array, "types types"], events: Events) -> Array:
     """A[sᵢ]·R[i] for each event."""
-    if events.marks is None:
-        return unmarked_excitation(decay, decay * adjacency.T, events.clock, events.sizes, events.types)
-    return _marked_excitation(decay, adjacency, events)
+    if events.marks is not None:
+        return _marked_excitation(decay, adjacency, events)
+
+    def read(sums: Array) -> Array:
+        return look_up(decay * jnp.matmul(adjacency, sums[:, 0], precision=EXACT), events.types)
+
+    own = unmarked_excitation(decay, decay * adjacency.T, events.clock, events.sizes, events.types)
+    return own + felt(decay, events, read) if events.shards else own
 
 
 def excitation_through_sums(decay: Float[Array, ""], adjacency: Array, events: Events) -> Array:
@@ -127,7 +137,8 @@ def _through_sparse_marks(decay: Array, events: Events, marks: SparseMarks) -> A
         return (past, carry[1].at[rows].add((real * values)[:, None] * sums)), None
 
     empty = Past.empty(clock, (events.n_types,)), jnp.zeros((len(events), events.n_types), events.dtype)
-    return scan_slabs(run, empty, (clock, sources, rows, values), events.n_types)[0][1]
+    own = scan_slabs(run, empty, (clock, sources, rows, values), events.n_types)[0][1]
+    return own + felt(decay, events, partial(project, marks, n_events=len(events))) if events.shards else own
 
 
 def _through_dense_marks(decay: Array, past: Past, clock: Clock, sources: Any, marks: Array) -> tuple[Past, Array]:

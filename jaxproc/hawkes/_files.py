@@ -1,6 +1,5 @@
 """What a saved Hawkes model holds: its settings, its results, and the training events that links and errors need."""
 
-import jax
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from jaxproc._core.codec import Fields, Kind, built, fields_of
@@ -9,12 +8,14 @@ from jaxproc.hawkes._columns import Columns
 from jaxproc.hawkes._encoder import MarkEncoder
 from jaxproc.hawkes._estimator import HawkesProcess
 from jaxproc.hawkes._event_log import EventLog, Labels
+from jaxproc.hawkes._findings import Findings
 from jaxproc.hawkes._fit import FitState
 from jaxproc.hawkes._params import Params
-from jaxproc.hawkes._problem import Constraints, Tiling
+from jaxproc.hawkes._problem import Constraints
 from jaxproc.hawkes._schedule import Periodic, Piecewise
 from jaxproc.hawkes._search import Trial
 from jaxproc.hawkes._shapes import PowerLaw, Shape
+from jaxproc.hawkes._uncertainty import Covariance
 
 # The solver's working state, which a finished fit does not need or can make again.
 _UNSAVED = "tiling", "search", "last_shares", "best_solved"
@@ -25,9 +26,8 @@ def _process_fields(model: HawkesProcess) -> Fields:
 
 
 def _process(fields: Fields) -> HawkesProcess:
-    events, state = fields["_log"].to_bucketed_events(), fields["_state"]
-    state = state._replace(tiling=jax.jit(Tiling.of, static_argnums=1)(events, state.weights.shape[1]))
-    return built(HawkesProcess, fields | {"_events": events, "_state": state, "_covariance": None})
+    """Format 1 has no findings: every model then kept its events."""
+    return built(HawkesProcess, {"_findings": None} | fields | {"_events": None, "_covariance": None})
 
 
 def _state_fields(state: FitState) -> Fields:
@@ -53,6 +53,8 @@ KINDS = {
     "FitState": Kind(FitState, _state_fields, lambda fields: built(FitState, fields | dict.fromkeys(_UNSAVED))),
     "Columns": Kind(Columns),
     "Constraints": Kind(Constraints),
+    "Covariance": Kind(Covariance),
+    "Findings": Kind(Findings),
     "EventLog": Kind(EventLog),
     "Labels": Kind(Labels),
     "Params": Kind(Params),

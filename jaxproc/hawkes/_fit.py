@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxproc._core.loop import iterate
+from jaxproc._core.shard_maps import on_each_shard
 from jaxproc._core.status import Status
 from jaxproc.hawkes._events import Events
 from jaxproc.hawkes._likelihood import log_likelihood
@@ -79,6 +80,7 @@ class FitState(NamedTuple):
         position, span = self.best.position, self.shape.span
         return (span > 0) & ((position <= 0) | (position >= span))
 
+    @on_each_shard
     def pose(self, events: Events, position: Array) -> Problem:
         return pose(events, self.tiling, self.shape, position, self.constraints)
 
@@ -90,6 +92,7 @@ class FitInfo(NamedTuple):
 
 
 @jax.jit
+@on_each_shard
 def fit(events: Events, decay: Any = None, constraints: Constraints | None = None, tolerance: Any = 1e-3) -> FitState:
     """Fit by maximum likelihood. Check the result's `converged`.
 
@@ -105,6 +108,7 @@ def fit(events: Events, decay: Any = None, constraints: Constraints | None = Non
 
 
 @jax.jit
+@on_each_shard
 def fit_init(
     events: Events, decay: Any = None, constraints: Constraints | None = None, tolerance: Any = 1e-3
 ) -> FitState:
@@ -138,6 +142,7 @@ def fit_init(
 
 
 @jax.jit
+@on_each_shard
 def fit_step(state: FitState, events: Events) -> tuple[FitState, FitInfo]:
     """Try one more shape. Call it until `state.status` is no longer `Status.RUNNING`."""
     shape, position = state.shape, state.search.next_position

@@ -10,9 +10,11 @@ import numpy as np
 from jaxproc._core.checks import require, require_length
 from jaxproc._core.dtypes import float_dtype
 from jaxproc._core.labels import encode, is_missing
+from jaxproc._core.shards import Shards
 from jaxproc.hawkes._event_log import EventLog, Labels
 from jaxproc.hawkes._events import Events
 from jaxproc.hawkes._marks import MarkMeasure, cosine_marks
+from jaxproc.hawkes._parts import as_part
 from jaxproc.hawkes._times import SECONDS, as_times, elapsed
 
 MAX_TYPES = 10_000
@@ -31,6 +33,7 @@ def as_events(
     sequences: Any = None,
     similarity: Literal["dot", "cosine"] = "dot",
     time_unit: str | None = None,
+    mesh: jax.sharding.Mesh | None = None,
 ) -> Events:
     """Check and sort events on the host. Inside `jit`, use `make_events` or `Events.with_marks`.
 
@@ -47,10 +50,14 @@ def as_events(
         sequences: For independent sequences, the one that each event belongs to.
         similarity: "cosine" takes signed marks, such as embeddings, through `cosine_marks`.
         time_unit: The unit that datetimes are measured in, "day" by default. Numbers are taken to be in it.
+        mesh: Split the events in time along its "data" axis. If it spans processes, each gives its own events.
     """
-    return read_events(
-        times, types, marks, sizes, start, end, n_types, mark_measure, sequences, similarity, time_unit
-    ).to_events()
+    shards = Shards.of(mesh)
+    with shards.processes.together():
+        log = read_events(
+            times, types, marks, sizes, start, end, n_types, mark_measure, sequences, similarity, time_unit
+        )
+        return as_part(log, shards.processes).to_events(shards=shards)
 
 
 def from_seq(seq: Any, end: float, n_types: int | None = None, **options: Any) -> Events:

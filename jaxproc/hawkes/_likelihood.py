@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxproc._core.indexing import EXACT, look_up
+from jaxproc._core.shard_maps import on_each_shard, rows_on_each_shard
 from jaxproc._core.slabs import scan_slabs
 from jaxproc.hawkes._events import Events
 from jaxproc.hawkes._excitation import excitation, excitation_through_sums
@@ -22,12 +23,15 @@ from jaxproc.hawkes._params import Params, align
 
 
 @jax.jit
+@on_each_shard
 def log_likelihood(params: Params, events: Events) -> Float[Array, ""]:
     """ℓ: the total over the events, not a mean."""
-    return jnp.log(jnp.where(events.mask, intensities(params, events), 1)).sum() - compensator(params, events)
+    log_rates = jnp.log(jnp.where(events.mask, intensities(params, events), 1)).sum()
+    return events.shards.sum(log_rates) - compensator(params, events)
 
 
 @jax.jit
+@rows_on_each_shard
 def intensities(params: Params, events: Events) -> Float[Array, " n"]:
     """λᵢ, the intensity of each event's own type and mark just before it, in time order."""
     params, events = align(params, events)
@@ -36,6 +40,7 @@ def intensities(params: Params, events: Events) -> Float[Array, " n"]:
 
 
 @jax.jit
+@on_each_shard
 def compensator(params: Params, events: Events) -> Float[Array, ""]:
     """The intensity's integral over the window, types and marks: the number of events to expect."""
     immigrants, children = _expected_counts(params, events)
@@ -44,18 +49,25 @@ def compensator(params: Params, events: Events) -> Float[Array, ""]:
 
 def exact_log_likelihood(params: Params, events: Events) -> float:
     """ℓ summed in float64 on the host. At a million events a float32 total resolves only 0.1."""
-    rates, *expected = map(np.asarray, _exact_terms(params, events))
+    rates, expected = _exact_terms(params, events)
     with np.errstate(divide="ignore"):
-        return float(np.log(rates, dtype=float).sum() - sum(terms.sum(dtype=float) for terms in expected))
+        log_rates = events.shards.processes.sum(np.log(events.shards.own_rows(rates), dtype=float).sum())
+    return float(log_rates - sum(np.asarray(terms).sum(dtype=float) for terms in expected))
 
 
 @jax.jit
-def _exact_terms(params: Params, events: Events) -> tuple[Array, ...]:
+def _exact_terms(params: Params, events: Events) -> tuple[Array, tuple[Array, Array]]:
+    return _exact_rates(params, events), _expected_counts(params, events)
+
+
+@rows_on_each_shard
+def _exact_rates(params: Params, events: Events) -> Array:
     params, events = align(params, events)
     excited = sum_over_components(lambda decay, adjacency: excitation_through_sums(decay, adjacency, events), params)
-    return jnp.where(events.mask, background(params, events) + excited, 1), *_expected_counts(params, events)
+    return jnp.where(events.mask, background(params, events) + excited, 1)
 
 
+@on_each_shard
 def _expected_counts(params: Params, events: Events) -> tuple[Array, Array]:
     params, events = align(params, events)
     excited = sum_over_components(lambda decay, adjacency: adjacency * offspring_mass(decay, events), params)
@@ -91,7 +103,7 @@ def offspring_mass(decay: Float[Array, ""], events: Events) -> Float[Array, "typ
     zero = jnp.zeros_like(events.mark_moment)
     sparse = isinstance(events.marks, SparseMarks)
     parents, _ = add(zero, rows, True) if sparse else scan_slabs(add, zero, rows, 4 + zero.shape[1])
-    return jnp.matmul(events.mark_moment, parents.T, precision=EXACT)
+    return events.shards.sum(jnp.matmul(events.mark_moment, parents.T, precision=EXACT))
 
 
 def sum_over_components(term: Callable[[Array, Array], Array], params: Params) -> Array:

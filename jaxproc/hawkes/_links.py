@@ -15,6 +15,8 @@ from jaxtyping import Array, Float, Int
 
 from jaxproc._core.indexing import EXACT
 from jaxproc._core.padding import from_blocks
+from jaxproc._core.shard_maps import rows_on_each_shard
+from jaxproc.hawkes._boundary import on_all_events
 from jaxproc.hawkes._events import Events
 from jaxproc.hawkes._likelihood import background, intensities
 from jaxproc.hawkes._marks import Marks, SparseMarks, norms
@@ -35,6 +37,7 @@ class Links(NamedTuple):
 
 
 @jax.jit
+@rows_on_each_shard
 def background_probabilities(params: Params, events: Events) -> Float[Array, " n"]:
     """P[i,i]: each event's chance of having been set off by no other, in time order."""
     rates = jnp.where(events.mask, intensities(params, events), 1)
@@ -42,6 +45,7 @@ def background_probabilities(params: Params, events: Events) -> Float[Array, " n
 
 
 @partial(jax.jit, static_argnames="top")
+@on_all_events
 def top_links(params: Params, events: Events, top: int = 100) -> Links:
     """The `top` most probable pairs of all."""
     look_back = _looking_back(*align(params, events))
@@ -57,6 +61,7 @@ def top_links(params: Params, events: Events, top: int = 100) -> Links:
 
 
 @partial(jax.jit, static_argnames="top")
+@on_all_events
 def top_parents(params: Params, events: Events, top: int = 1) -> Links:
     """Each event's `top` most probable parents, as (n, top) arrays."""
     look_back, nothing = _looking_back(*align(params, events)), _no_links((_TILE, top), params, events)

@@ -1,8 +1,7 @@
 """Mark vectors, dense or sparse, and the measure on them that an intensity is a density for."""
 
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias, get_args
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +9,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxproc._core.indexing import EXACT, look_up, sum_by, take
+from jaxproc._core.shards import Shards
 from jaxproc._core.slabs import scan_slabs
 
 MarkMeasure: TypeAlias = Literal["empirical", "distinct", "vhawkes"]
@@ -96,33 +96,32 @@ def norms(marks: Marks, n_events: int) -> Float[Array, " n"]:
     return jnp.ones(n_events, int) if marks is None else jnp.linalg.norm(marks, axis=1)
 
 
-@partial(jax.jit, static_argnames=("kind", "n_types", "dtype"))
 def measure(
-    kind: MarkMeasure, marks: Marks, types: Int[Array, " n"], mask: Bool[Array, " n"], n_types: int, dtype: Any
+    kind: MarkMeasure, marks: Marks, types: Int[Array, " n"], counted: Float[Array, " n"], n_types: int, shards: Shards
 ) -> tuple[Float[Array, ""], Float[Array, "types width"]]:
-    """The measure's total mass W, and its first moment b[u] for each type, from the events in `mask`."""
+    """The measure's total mass W, and its first moment b[u] for each type, from the events that count 1."""
     if kind not in get_args(MarkMeasure):
         raise ValueError(f"mark_measure is {kind!r}; it must be one of {get_args(MarkMeasure)}")
-    counted = mask.astype(dtype)
+    dtype = counted.dtype
     if kind != "empirical":
-        distinct = _first_of_each_mark(marks, mask).astype(dtype)
+        distinct = _first_of_each_mark(marks, counted > 0, shards).astype(dtype)
         moment = sum_by_type(marks, distinct if kind == "distinct" else counted, types, n_types).sum(0)
-        return distinct.sum(), jnp.tile(moment, (n_types, 1))
+        return shards.sum(distinct.sum()), jnp.tile(shards.sum(moment), (n_types, 1))
     if marks is None:
         return jnp.ones((), dtype), jnp.ones((n_types, 1), dtype)
-    sums, counts = sum_by_type(marks, counted, types, n_types), sum_by_type(None, counted, types, n_types)
+    sums, counts = shards.sum([sum_by_type(own, counted, types, n_types) for own in (marks, None)])
     # A type with no events could still have been excited, so it takes the mean mark of all events.
     overall = sums.sum(0) / jnp.maximum(counts.sum(), 1)
     return jnp.ones((), dtype), jnp.where(counts > 0, sums / jnp.maximum(counts, 1), overall)
 
 
-def _first_of_each_mark(marks: Marks, mask: Bool[Array, " n"]) -> Bool[Array, " n"]:
-    """True for one of the counted events that share each mark."""
-    keys = _fingerprints(marks, len(mask))
+def _first_of_each_mark(marks: Marks, mask: Bool[Array, " n"], shards: Shards) -> Bool[Array, " n"]:
+    """True for one of the counted events that share each mark. Every shard sorts the fingerprints of all."""
+    keys, mask = shards.concatenate(_fingerprints(marks, len(mask)), 1), shards.concatenate(mask)
     order = jnp.lexsort((*keys, ~mask))
     keys = keys[:, order]
     changed = jnp.concatenate([jnp.ones(1, bool), (keys[:, 1:] != keys[:, :-1]).any(0)])
-    return jnp.zeros_like(mask).at[order].set(changed) & mask
+    return shards.own_share(jnp.zeros_like(mask).at[order].set(changed) & mask)
 
 
 def _fingerprints(marks: Marks, n_events: int) -> Int[Array, "2 n"]:

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxproc.hawkes._boundary import on_all_events
 from jaxproc.hawkes._events import Events
 from jaxproc.hawkes._likelihood import background, sum_over_components
 from jaxproc.hawkes._marks import gram
@@ -11,6 +12,7 @@ from jaxproc.hawkes._params import Params, align
 
 
 @jax.jit
+@on_all_events
 def h_matrix(params: Params, events: Events) -> Float[Array, "n n"]:
     """h[i,j] = A[sᵢ,sⱼ]·β·exp(−β(tᵢ−tⱼ))·⟨mᵢ,mⱼ⟩·size[j] for tⱼ < tᵢ, else 0, in time order."""
     params, events = align(params, events)
@@ -19,6 +21,7 @@ def h_matrix(params: Params, events: Events) -> Float[Array, "n n"]:
 
 
 @jax.jit
+@on_all_events
 def responsibilities(params: Params, events: Events) -> Float[Array, "n n"]:
     """P[i,j], the probability that event j set off event i; P[i,i], that event i is background."""
     params, events = align(params, events)

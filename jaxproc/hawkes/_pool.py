@@ -88,6 +88,7 @@ def mark_pool(events: Events, history: Events | None = None) -> MarkPool:
 
     if events.mark_measure != "empirical":
         raise ValueError(f"simulation needs mark_measure='empirical', not {events.mark_measure!r}")
+    events.require_one_process()
     log = EventLog.of_every_row(events)
     lends = log.scored
     if not lends.any():

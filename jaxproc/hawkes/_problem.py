@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxproc._core.indexing import EXACT, add_at, put, rank_by, running_total, sum_by, take, total
+from jaxproc._core.shards import Shards, split_fields
 from jaxproc._core.slabs import slab_length
 from jaxproc.hawkes._events import Events
 from jaxproc.hawkes._excitation import sweep
@@ -38,6 +39,7 @@ class Constraints(NamedTuple):
     l2: Any = 0.0
 
 
+@split_fields("places", "filled", "types")
 class Tiling(NamedTuple):
     """The scored events in tiles of one type each, and the tiles in groups that fit the cache."""
 
@@ -46,6 +48,8 @@ class Tiling(NamedTuple):
     filled: Bool[Array, "groups tiles length"]
     types: Int[Array, "groups tiles"]
     counts: Float[Array, " types"]
+    """In all the shards. Each shard tiles its own events."""
+    shards: Shards
 
     @classmethod
     def of(cls, events: Events, n_features: int) -> "Tiling":
@@ -64,13 +68,14 @@ class Tiling(NamedTuple):
         starts = length * jnp.arange(n_tiles).reshape(-1, per_group)
         types = jnp.searchsorted(length * first_tile[1:-1], starts, "right").astype(jnp.int32)
         filled = starts[..., None] + jnp.arange(length) < take(length * first_tile[:-1] + counts, types)[..., None]
-        return cls(places, filled, types, counts.astype(events.dtype))
+        return cls(places, filled, types, events.shards.sum(counts.astype(events.dtype)), events.shards)
 
     def sum_by_type(self, values: Array) -> Array:
         """Totals of (groups, tiles, ...) values."""
-        return sum_by(values.reshape(-1, *values.shape[2:]), self.types.ravel(), len(self.counts))
+        return self.shards.sum(sum_by(values.reshape(-1, *values.shape[2:]), self.types.ravel(), len(self.counts)))
 
 
+@split_fields("features")
 class Problem(NamedTuple):
     """For each type, maximise Σᵢ log shares·features[i] − price·shares − ridge·shares²/2 over shares ≥ lower."""
 
@@ -105,7 +110,7 @@ class Problem(NamedTuple):
     def gain(self, shares: Weights, rates: Array | None = None) -> Float[Array, ""]:
         """The objective, less a Poisson fit's ℓ. That keeps it small enough for float32."""
         cost = (self.price * shares + self.ridge * shares**2 / 2).sum(1) - self.tiling.counts
-        return total(jnp.log(self.rates(shares) if rates is None else rates)) - cost.sum()
+        return self.tiling.shards.sum(total(jnp.log(self.rates(shares) if rates is None else rates))) - cost.sum()
 
     def gradient(self, shares: Weights) -> Weights:
         return self._gradient(shares, self._totals(shares, _excess)[0])
@@ -136,7 +141,8 @@ class Problem(NamedTuple):
         groups = self.features, self.tiling.filled, self.tiling.types
         shapes, _ = jax.eval_shape(of_group, *(part[0] for part in groups))
         zeros = jax.tree.map(lambda part: jnp.zeros((len(shares), *part.shape[1:]), part.dtype), shapes)
-        return jax.lax.scan(add, zeros, groups)
+        totals, rates = jax.lax.scan(add, zeros, groups)
+        return self.tiling.shards.sum(totals), rates
 
 
 def _excess(ratios: Array, filled: Array) -> Array:

@@ -11,8 +11,10 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from jaxproc._core.indexing import look_up
+from jaxproc._core.indexing import EXACT, look_up
+from jaxproc._core.shard_maps import on_each_shard, rows_on_each_shard
 from jaxproc._core.slabs import scan_slabs
+from jaxproc.hawkes._boundary import past_of_shard, until_next_shard
 from jaxproc.hawkes._events import Events
 from jaxproc.hawkes._likelihood import sum_over_components
 from jaxproc.hawkes._marks import SparseMarks, project
@@ -21,6 +23,7 @@ from jaxproc.hawkes._recurrence import Memory, Past, faded_sums
 
 
 @jax.jit
+@on_each_shard
 def intensity_at(
     params: Params, events: Events, times: ArrayLike, cells: ArrayLike | None = None, sequence: ArrayLike = 0
 ) -> Float[Array, "times types"]:
@@ -40,11 +43,12 @@ def intensity_at(
             return jnp.where((last >= rows[0])[:, None], pending.at[last - rows[0]].get(mode="clip"), found), None
 
         nothing = jnp.zeros((len(times), events.n_types), events.dtype)
-        pending, _ = _scan_children_to_come(decay, adjacency, events, pick, nothing, jnp.arange(len(events)))
+        no_past = Past.empty(events.clock, (events.n_types,))  # each shard adds what its own events leave
+        pending, _ = _scan_children_to_come(decay, adjacency, events, pick, (no_past, nothing), jnp.arange(len(events)))
         return jnp.where(started, decay * jnp.exp(-decay * lags), 0)[:, None] * pending
 
     baseline = params.baseline.T[0 if cells is None else jnp.asarray(cells)]
-    return events.mark_mass * baseline + sum_over_components(component, params)
+    return events.mark_mass * baseline + events.shards.sum(sum_over_components(component, params))
 
 
 @jax.jit
@@ -54,17 +58,27 @@ def residuals(params: Params, events: Events, background: ArrayLike | None = Non
     Under the model these are independent Exp(1) draws. Sequences count as laid end to end. For several of
     them, or with a schedule, give the baseline's part of each integral as `background`.
     """
-    params, events = align(params, events)
     if background is None and (events.cells is not None or events.clock.sequence is not None):
         raise ValueError("with a schedule or several sequences give background, or use HawkesProcess.residuals")
+    own = _integrals(params, events, background is None)
+    return jnp.where(events.mask, own if background is None else own + background, 0)
+
+
+@rows_on_each_shard
+def _integrals(params: Params, events: Events, with_baseline: bool) -> Float[Array, " n"]:
+    params, events = align(params, events)
     # The stretch after each event runs to the next one or to the window's end, and starts no sooner than 0.
     following = jax.tree.map(lambda part: jnp.roll(part, -1), events.clock).since(events.clock)
     has_next = following.reaches & (jnp.arange(len(events)) < len(events) - 1)
     until_start = jnp.where(events.times < 0, -events.times, 0)
-    stretch = jnp.maximum(jnp.where(has_next, following.time, events.until_end) - until_start, 0)
+    stretch = jnp.where(has_next, following.time, events.until_end)
+    if events.shards:
+        beyond = until_next_shard(events)
+        stretch = jnp.where(beyond.reaches, jnp.minimum(stretch, beyond.time), stretch)
+    stretch = jnp.maximum(stretch - until_start, 0)
 
     # Each component carries an equal part of a constant baseline.
-    rates = events.mark_mass * params.baseline[:, 0] * (background is None) / len(params.decay)
+    rates = events.mark_mass * params.baseline[:, 0] * with_baseline / len(params.decay)
 
     def component(decay: Array, adjacency: Array) -> Array:
         def close(unclosed: Array, pending: Array, columns: Any, real: Array) -> tuple[Array, Array]:
@@ -72,12 +86,32 @@ def residuals(params: Params, events: Events, background: ArrayLike | None = Non
             born = -jnp.expm1(-decay * stretch) * jnp.exp(-decay * until_start)
             return _sum_between_events(unclosed, born[:, None] * pending + stretch[:, None] * rates, types, mask & real)
 
-        before_first = rates * jnp.maximum(events.times[0], 0)
-        columns = stretch, until_start, events.types, events.mask
-        return _scan_children_to_come(decay, adjacency, events, close, before_first, columns)[1]
+        def children(sums: Array) -> Array:
+            return (adjacency * jnp.matmul(events.mark_moment, sums.T, precision=EXACT)).sum(1)
 
-    own = sum_over_components(component, params)
-    return jnp.where(events.mask, own if background is None else own + background, 0)
+        past = past_of_shard(decay, events)
+        start = (
+            Past(jax.tree.map(children, past.memory), past.time),
+            0 * before_first if events.shards else before_first,
+        )
+        columns = stretch, until_start, events.types, events.mask
+        unclosed, own = _scan_children_to_come(decay, adjacency, events, close, start, columns)
+        return own + _left_open_before(events, before_first, unclosed) if events.shards else own
+
+    before_first = rates * jnp.maximum(-events.shards.max(-events.times[0]), 0)
+    return sum_over_components(component, params)
+
+
+def _left_open_before(events: Events, before_first: Array, unclosed: Array) -> Float[Array, " n"]:
+    """For each type's first event in a shard, the part of its integral that lies in earlier shards."""
+    rows = jnp.arange(len(events))
+    firsts = jax.ops.segment_min(jnp.where(events.mask, rows, len(rows)), events.types, events.n_types)
+
+    def carry_over(so_far: Array, shard: tuple[Array, Array]) -> tuple[Array, Array]:
+        return jnp.where(shard[0], 0, so_far) + shard[1], so_far
+
+    _, left_open = jax.lax.scan(carry_over, before_first, events.shards.gather((firsts < len(rows), unclosed)))
+    return jnp.zeros(len(rows), unclosed.dtype).at[firsts].set(left_open[events.shards.index], mode="drop")
 
 
 def _sum_between_events(unclosed: Array, integrals: Array, types: Array, mask: Array) -> tuple[Array, Array]:
@@ -91,9 +125,9 @@ def _sum_between_events(unclosed: Array, integrals: Array, types: Array, mask: A
 
 
 def _scan_children_to_come(
-    decay: Array, adjacency: Array, events: Events, visit: Callable[..., Any], carry: Any, columns: Any
+    decay: Array, adjacency: Array, events: Events, visit: Callable[..., Any], start: tuple[Past, Any], columns: Any
 ) -> tuple[Any, Any]:
-    """Thread `visit(carry, pending, columns, real)` through slabs of events.
+    """Thread `visit(carry, pending, columns, real)` through slabs of events, from a past and a first carry.
 
     `pending` is, just after each event, the direct children of each type that all so far are still to have.
     """
@@ -110,6 +144,6 @@ def _scan_children_to_come(
         return (past, carry), results
 
     sizes = events.present if events.sizes is None else events.present * events.sizes
-    rows, start = (events.clock, events.types, sizes, marks, columns), Past.empty(events.clock, (events.n_types,))
-    (_, carry), results = scan_slabs(run, (start, carry), rows, 2 * events.n_types)
+    rows = events.clock, events.types, sizes, marks, columns
+    (_, carry), results = scan_slabs(run, start, rows, 2 * events.n_types)
     return carry, results

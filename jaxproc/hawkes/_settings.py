@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxproc._core.checks import require, require_memory
+from jaxproc._core.processes import Processes
 from jaxproc.hawkes._event_log import EventLog
 from jaxproc.hawkes._events import Events
 from jaxproc.hawkes._problem import Constraints
@@ -31,7 +32,7 @@ def checked_constraints(
     count = len(decay) if type(decay) is tuple else 1
     features = n_cells + count * n_types
     require_memory(
-        events.dtype.itemsize * features * (3 * len(events) + 10 * n_types * features),
+        events.dtype.itemsize * features * (3 * len(events) / events.shards.count + 10 * n_types * features),
         f"fitting {len(events):,} events with {n_types:,} types",
         "Use fewer types: a fine category, or a column of ids, suits marks.",
     )
@@ -65,12 +66,12 @@ def _held(values: Any, name: str, shapes: list[tuple[int, ...]]) -> np.ndarray |
     return values
 
 
-def check_fittable(log: EventLog) -> None:
-    """Refuse events that cannot be fitted, and warn of those whose fit would mislead."""
-    n_events, gaps = np.count_nonzero(log.scored), log.gaps
+def check_fittable(log: EventLog, processes: Processes) -> int:
+    """Refuse events that cannot be fitted, and warn of those whose fit would mislead. Gives their number."""
+    n_events, gaps = int(processes.sum(np.count_nonzero(log.scored))), log.gaps
     if not n_events:
         raise ValueError("there are no events to fit")
-    if log.n_types > 100 and (n_types := np.count_nonzero(log.counts)) > max(100, n_events / 2):
+    if log.n_types > 100 and (n_types := np.count_nonzero(processes.sum(log.counts))) > max(100, n_events / 2):
         raise ValueError(
             f"{n_events:,} events have {n_types:,} types. A column of ids is no type; a fine category suits marks"
         )
@@ -85,3 +86,4 @@ def check_fittable(log: EventLog) -> None:
             "spread each at random within its step",
             stacklevel=3,
         )
+    return n_events

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxproc.hawkes._boundary import until_next_shard
 from jaxproc.hawkes._events import Events
 from jaxproc.hawkes._params import Params
 
@@ -91,10 +92,11 @@ def _useful_decays(events: Events) -> tuple[Any, Any]:
 
     Below that range Poisson data fit as explosive. Above it every term of ℓ falls as β grows.
     """
-    longest = jnp.where(events.mask, events.times + events.until_end, 0).max()
+    longest = events.shards.max(jnp.where(events.mask, events.times + events.until_end, 0).max())
     longest = jnp.where(longest > 0, longest, events.exposure.sum())
     gaps = events.clock.since(events.clock.previous()).time
-    shortest = jnp.where(events.mask & (gaps > 0), gaps, longest).min()
+    gaps = jnp.stack([gaps, until_next_shard(events).time]) if events.shards else gaps
+    shortest = -events.shards.max(-jnp.where(events.mask & (gaps > 0), gaps, longest).min())
     return 1 / longest, 1 / jnp.clip(shortest, longest * 1e-15, longest)
 
 

@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Int
 
 from jaxproc._core.indexing import put_all, take
+from jaxproc.hawkes._boundary import on_all_events
 from jaxproc.hawkes._cascade import BACKGROUND, Born, Cascade
 from jaxproc.hawkes._clock import Clock
 from jaxproc.hawkes._events import Events, assemble
@@ -82,6 +83,7 @@ def simulate(
 
 
 @partial(jax.jit, static_argnames=("capacity", "block"))
+@on_all_events
 def forecast_counts(
     key: Array,
     params: Params,

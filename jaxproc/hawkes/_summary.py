@@ -24,9 +24,9 @@ class Summary(str):
         return str(self)
 
 
-def summarise(model: "HawkesProcess", log: EventLog) -> Summary:
+def summarise(model: "HawkesProcess", log: EventLog, counts: np.ndarray) -> Summary:
     lines = [*_header(model, log), "", *_table(model)]
-    notes = [f"- {note}" for note in _notes(model, log)]
+    notes = [f"- {note}" for note in _notes(model, log, counts)]
     return Summary("\n".join(lines + (["", *notes] if notes else [])))
 
 
@@ -43,15 +43,16 @@ def _header(model: "HawkesProcess", log: EventLog) -> list[str]:
         _counted(log.n_types, "type"),
         "no marks" if log.marks is None else _counted(log.marks.shape[1], "mark column"),
     ]
-    test = model.ks_test()
     facts = {
         "events": ", ".join([f"{model.n_events_:,}", *parts, *([] if log.sizes is None else ["with sizes"])]),
         "window": window,
         "solver": f"{model.solver}, {'converged' if model.converged_ else 'NOT converged'}",
         "log-likelihood": f"{model.log_likelihood_:.3f}",
         "AIC": f"{model.aic_:.3f}",
-        "residuals": f"KS statistic {test.statistic:.4f}, p = {test.pvalue:.3g}",
     }
+    if len(log):
+        test = model.ks_test()
+        facts["residuals"] = f"KS statistic {test.statistic:.4f}, p = {test.pvalue:.3g}"
     if log.mark_measure == "empirical":
         radius = model.spectral_radius_
         facts["spectral radius"] = f"{radius:.4g}, {'stable' if radius < 1 else 'explosive'}"
@@ -97,10 +98,10 @@ def _table(model: "HawkesProcess") -> list[str]:
     return aligned(rows)
 
 
-def _notes(model: "HawkesProcess", log: EventLog) -> Iterator[str]:
+def _notes(model: "HawkesProcess", log: EventLog, counts: np.ndarray) -> Iterator[str]:
     if model.decay_at_bound_:
         yield "The decay ended at the edge of its range. At the slow edge, a trend may be posing as excitation."
-    if len(empty := model.types_[log.counts == 0]):
+    if len(empty := model.types_[counts == 0]):
         yield f"No events, so not identified: {', '.join(map(str, empty[:10]))}{'...' if len(empty) > 10 else ''}."
     if ties := np.count_nonzero(log.gaps == 0):
         yield f"Tied with the event before: {ties:,}. Ties do not excite each other, and count against the KS test."

@@ -13,6 +13,7 @@ from jax.scipy.special import ndtri
 from jaxtyping import Array, Bool, Float
 
 from jaxproc._core.indexing import EXACT
+from jaxproc._core.shard_maps import on_each_shard
 from jaxproc.hawkes._events import Events
 from jaxproc.hawkes._fit import FitState
 from jaxproc.hawkes._likelihood import log_likelihood
@@ -89,6 +90,7 @@ class Covariance(NamedTuple):
 
 
 @jax.jit
+@on_each_shard
 def covariance(state: FitState, events: Events) -> Covariance:
     """The covariance of a finished fit of these events. A penalty counts as part of the information."""
     shape, position, weights = state.shape, state.best.position, state.weights

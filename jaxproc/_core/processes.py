@@ -1,0 +1,108 @@
+"""The processes that share one fit, and how they agree on the host about what each has seen of the data."""
+
+import pickle
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+Value = TypeVar("Value")
+
+_FREE_SETTINGS = "mesh", "progress", "random_state"
+_TOLD = "The other processes have been told."
+
+
+class _Failure(NamedTuple):
+    message: str
+
+
+@dataclass(frozen=True)
+class Processes:
+    """Every process must make the same calls, in the same order. One process alone exchanges nothing."""
+
+    count: int = 1
+    rank: int = 0
+
+    @property
+    def several(self) -> bool:
+        return self.count > 1
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def gather(self, value: Value) -> list[Value]:
+        """Each process's value."""
+        values = self._exchange(value)
+        for rank, own in enumerate(values):
+            if isinstance(own, _Failure):
+                error = RuntimeError(f"process {rank} failed: {own.message}")
+                error.add_note(_TOLD)
+                raise error
+        return values
+
+    def reduce(self, function: Any, value: Value) -> Value:
+        """Leaf by leaf."""
+        return jax.tree.map(lambda *each: reduce(function, each), *self.gather(value)) if self.several else value
+
+    def sum(self, value: Value) -> Value:
+        return self.reduce(np.add, value)
+
+    def max(self, value: Value) -> Value:
+        return self.reduce(np.maximum, value)
+
+    def mean(self, values: np.ndarray, weights: np.ndarray) -> Any:
+        """Over the rows of all the processes."""
+        total, weight = self.sum(((values.T * weights).sum(-1), weights.sum()))
+        return total / weight
+
+    def require_same(self, facts: dict[str, Any]) -> None:
+        for rank, theirs in enumerate(each := self.gather(facts)):
+            for name in (name for name in facts if theirs.get(name) != each[0].get(name)):
+                raise ValueError(f"processes 0 and {rank} differ in {name}: {each[0].get(name)} and {theirs.get(name)}")
+
+    def require_same_settings(self, estimator: Any) -> None:
+        """Processes that differ in the steps to take would wait for each other."""
+        if self.several:
+            settings = estimator.get_params(deep=False).items()
+            plain = {name: own for name, own in settings if name not in _FREE_SETTINGS and " at 0x" not in repr(own)}
+            self.require_same({name: repr(own) for name, own in plain.items()})
+
+    def require_own_parts(self, arrays: Any) -> None:
+        """A whole data set in every process would count several times over."""
+        if self.several and len(set(self.gather(checksums(arrays)))) < self.count:
+            raise ValueError("two processes gave the same rows; each must give its own part of the data")
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """An error in one process is raised in all, where the others would wait for it for ever."""
+        try:
+            yield
+        except Exception as error:
+            if self.several and _TOLD not in getattr(error, "__notes__", ()):
+                self._exchange(_Failure(f"{type(error).__name__}: {error}"))
+                error.add_note(_TOLD)
+            raise
+        self.gather(None)
+
+    def _exchange(self, value: Any) -> list[Any]:
+        """As bytes, since JAX would round float64. A power of two of them, since each length is compiled."""
+        if not self.several:
+            return [value]
+        from jax.experimental.multihost_utils import process_allgather
+
+        message = pickle.dumps(value)
+        length = 1 << int(process_allgather(np.int32(max(len(message).bit_length(), 12))).max())
+        return [pickle.loads(own) for own in process_allgather(np.frombuffer(message.ljust(length), np.uint8))]
+
+
+ALONE = Processes()
+
+
+def checksums(arrays: Any) -> tuple[int, ...]:
+    return tuple(zlib.crc32(np.ascontiguousarray(part).data) for part in jax.tree.leaves(arrays))
