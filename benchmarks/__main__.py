@@ -5,7 +5,16 @@ from pathlib import Path
 
 import jax
 
-from benchmarks import accelerator_cases, fm_cases, fm_fit_cases, forecast_cases, graphgru_cases, hawkes_cases, report
+from benchmarks import (
+    accelerator_cases,
+    fm_cases,
+    fm_fit_cases,
+    forecast_cases,
+    graphgru_cases,
+    hawkes_cases,
+    mesh_cases,
+    report,
+)
 from benchmarks.measure import Result, Unavailable, measure
 
 
@@ -22,11 +31,20 @@ def main() -> None:
         "--table", choices=report.TITLES, help="just this table; the CPU runs 'accelerator' only if asked"
     )
     options = parser.parse_args()
-    tables = [name for name in report.TITLES if name != "accelerator" or jax.default_backend() != "cpu"]
+    suited = {"accelerator": jax.default_backend() != "cpu", "mesh": jax.device_count() > 1}
+    tables = [name for name in report.TITLES if suited.get(name, True)]
     cases = [
         case
         for table in ([options.table] if options.table else tables)
-        for module in (hawkes_cases, fm_cases, fm_fit_cases, graphgru_cases, forecast_cases, accelerator_cases)
+        for module in (
+            hawkes_cases,
+            fm_cases,
+            fm_fit_cases,
+            graphgru_cases,
+            forecast_cases,
+            accelerator_cases,
+            mesh_cases,
+        )
         for case in module.CASES
         if case.table == table and options.only in case.name and (case.quick_sizes or not options.quick)
     ]

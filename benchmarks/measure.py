@@ -11,13 +11,13 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-Table = Literal["core", "peers", "accelerator", "other"]
+Table = Literal["core", "peers", "accelerator", "mesh", "other"]
 
 _MOST_RUNS, _ROUNDS = 200, 3
 
 
 class Unavailable(Exception):
-    """A case's data is not on this machine."""
+    """A case's data, or its devices, are not on this machine."""
 
 
 def require_close(ours: Any, theirs: Any, tolerance: float = 1e-4) -> None:

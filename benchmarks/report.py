@@ -16,6 +16,7 @@ TITLES: dict[Table, str] = {
     "core": "The kernels against NumPy",
     "peers": "Against other libraries",
     "accelerator": "On an accelerator",
+    "mesh": "On several devices",
     "other": "The other kernels",
 }
 

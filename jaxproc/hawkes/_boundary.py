@@ -15,8 +15,8 @@ from jaxtyping import Array, Float
 from jaxproc._core.shard_maps import Kernel, on_each_shard
 from jaxproc._core.shards import ONE_DEVICE
 from jaxproc.hawkes._clock import Lag
-from jaxproc.hawkes._events import Events
-from jaxproc.hawkes._marks import SparseMarks, sum_by_type
+from jaxproc.hawkes._events import Events, sum_of_parents
+from jaxproc.hawkes._marks import SparseMarks
 from jaxproc.hawkes._recurrence import Memory, Past
 
 
@@ -26,9 +26,13 @@ def past_of_shard(decay: Float[Array, ""], events: Events) -> Past:
         return Past.empty(events.clock, events.mark_moment.shape)
     shards, first = events.shards, events.clock.at(0)
     last = events.clock.at(jnp.where(events.present, jnp.arange(len(events)), 0).max())
-    lags, weights = last.since(events.clock), events.present * (1 if events.sizes is None else events.sizes)
-    fades = Memory(lags.strict_fade(decay), lags.fade(decay))
-    own = jax.tree.map(lambda fade: sum_by_type(events.marks, weights * fade, events.types, events.n_types), fades)
+
+    def left_by(fade: Callable[[Lag, Array], Array]) -> Array:
+        return sum_of_parents(
+            events, lambda own: own[1] * fade(last.since(own[0]), decay), (events.clock, events.present)
+        )
+
+    own = Memory(left_by(Lag.strict_fade), left_by(Lag.fade))
     left, ends = shards.gather((own, last))
     since = first.since(ends)
     before = (jnp.arange(shards.count) < shards.index)[:, None, None]

@@ -258,6 +258,9 @@ class EventLog:
         if size is not None and size < len(self):
             raise ValueError(f"cannot pad {len(self)} rows to {size}")
         length = shards.length(size or len(self))
+        require(
+            shards.count * length < 2**31, shards.count * length, "the number of events", "is past the limit of 2³¹"
+        )
         parts = [(self.select(rows) if shards else self)._on_host(rows, shards) for rows in shards.places(length)]
         if hasattr(self.marks, "tocsr"):
             entries = bucket_size(int(shards.processes.max(max(part.marks.nnz for part in parts))))  # type: ignore[union-attr]

@@ -1,5 +1,6 @@
 """`Events`, the pytree that every Hawkes kernel takes, and the ways to make one inside traced code."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -14,8 +15,9 @@ from jaxproc._core.dtypes import float_dtype
 from jaxproc._core.indexing import sum_by, take
 from jaxproc._core.shard_maps import on_each_shard, rows_on_each_shard, take_across
 from jaxproc._core.shards import ONE_DEVICE, Shards, split_fields
+from jaxproc._core.slabs import scan_slabs
 from jaxproc.hawkes._clock import Clock, split
-from jaxproc.hawkes._marks import MarkMeasure, Marks, measure
+from jaxproc.hawkes._marks import MarkMeasure, Marks, SparseMarks, measure, sum_by_type
 from jaxproc.hawkes._order import time_order
 
 if TYPE_CHECKING:
@@ -192,6 +194,19 @@ def assemble(
 def count_by_type(events: Events) -> Float[Array, " types"]:
     """The scored events in all the shards."""
     return events.shards.sum(sum_by(events.mask.astype(events.dtype), events.types, events.n_types))
+
+
+def sum_of_parents(events: Events, weigh: Callable[[Any], Array], columns: Any) -> Float[Array, "types width"]:
+    """Σ{j: sⱼ=v} weigh(columns[j])·size[j]·mⱼ over one shard."""
+
+    def add(total: Array, slab: Any, real: Any) -> tuple[Array, None]:
+        columns, types, sizes, marks = slab
+        weights = real * (weigh(columns) if sizes is None else weigh(columns) * sizes)
+        return total + sum_by_type(marks, weights, types, events.n_types), None
+
+    rows, zero = (columns, events.types, events.sizes, events.marks), jnp.zeros_like(events.mark_moment)
+    sparse = isinstance(events.marks, SparseMarks)
+    return (add(zero, rows, True) if sparse else scan_slabs(add, zero, rows, 4 + zero.shape[1]))[0]
 
 
 def with_measure(events: Events) -> Events:

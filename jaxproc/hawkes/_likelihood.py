@@ -6,7 +6,6 @@ c[u,v] = Σ{j: sⱼ=v} (1 − exp(−β(end−tⱼ)))·⟨b[u],mⱼ⟩·size[j]
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +14,8 @@ from jaxtyping import Array, Float, Int
 
 from jaxproc._core.indexing import EXACT, look_up
 from jaxproc._core.shard_maps import on_each_shard, rows_on_each_shard
-from jaxproc._core.slabs import scan_slabs
-from jaxproc.hawkes._events import Events
+from jaxproc.hawkes._events import Events, sum_of_parents
 from jaxproc.hawkes._excitation import excitation, excitation_through_sums
-from jaxproc.hawkes._marks import SparseMarks, sum_by_type
 from jaxproc.hawkes._params import Params, align
 
 
@@ -92,17 +89,12 @@ def baseline_mass(events: Events) -> Float[Array, " cells"]:
 def offspring_mass(decay: Float[Array, ""], events: Events) -> Float[Array, "types types"]:
     """c: what one unit of adjacency adds to the compensator."""
 
-    def add(total: Array, slab: Any, real: Any) -> tuple[Array, None]:
-        times, until_end, types, sizes, marks = slab
+    def inside(columns: tuple[Array, Array]) -> Array:
+        times, until_end = columns
         until_start = jnp.where(times < 0, -times, 0)  # history only
-        inside = -jnp.expm1(-decay * (until_end - until_start)) * jnp.exp(-decay * until_start)
-        weights = real * (inside if sizes is None else inside * sizes)
-        return total + sum_by_type(marks, weights, types, events.n_types), None
+        return -jnp.expm1(-decay * (until_end - until_start)) * jnp.exp(-decay * until_start)
 
-    rows = events.times, events.until_end, events.types, events.sizes, events.marks
-    zero = jnp.zeros_like(events.mark_moment)
-    sparse = isinstance(events.marks, SparseMarks)
-    parents, _ = add(zero, rows, True) if sparse else scan_slabs(add, zero, rows, 4 + zero.shape[1])
+    parents = sum_of_parents(events, inside, (events.times, events.until_end))
     return events.shards.sum(jnp.matmul(events.mark_moment, parents.T, precision=EXACT))
 
 
