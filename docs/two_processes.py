@@ -9,6 +9,7 @@ import sys
 
 import jax
 import numpy as np
+from jax.experimental.multihost_utils import sync_global_devices
 from scipy.sparse import csr_array
 
 from jaxproc import fm, hawkes
@@ -36,6 +37,7 @@ def work(mesh: jax.sharding.Mesh, rank: int) -> None:
 def join(address: str, rank: int) -> None:
     jax.config.update("jax_platforms", "cpu")
     jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address, heartbeat_timeout_seconds=20)
+    sync_global_devices("started")  # CPUs give up on a first exchange if one process is late for it
     work(jax.sharding.Mesh(jax.devices(), "data"), rank)
 
 

@@ -1,6 +1,8 @@
 """The processes that share one fit, and how they agree on the host about what each has seen of the data."""
 
 import pickle
+import re
+import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -64,18 +66,28 @@ class Processes:
     def require_same(self, facts: dict[str, Any]) -> None:
         for rank, theirs in enumerate(each := self.gather(facts)):
             for name in (name for name in facts if theirs.get(name) != each[0].get(name)):
-                raise ValueError(f"processes 0 and {rank} differ in {name}: {each[0].get(name)} and {theirs.get(name)}")
+                raise ValueError(
+                    f"processes 0 and {rank} differ in {name}: {each[0].get(name)!s:.200} and {theirs.get(name)!s:.200}"
+                )
 
     def require_same_settings(self, estimator: Any) -> None:
         """Processes that differ in the steps to take would wait for each other."""
         if self.several:
-            settings = estimator.get_params(deep=False).items()
-            plain = {name: own for name, own in settings if name not in _FREE_SETTINGS and " at 0x" not in repr(own)}
-            self.require_same({name: repr(own) for name, own in plain.items()})
+            with np.printoptions(threshold=sys.maxsize):
+                settings = {name: repr(own) for name, own in estimator.get_params(deep=False).items()}
+            # A function's address differs from one process to the next.
+            self.require_same(
+                {
+                    name: re.sub(" at 0x[0-9a-f]+", "", own)
+                    for name, own in settings.items()
+                    if name not in _FREE_SETTINGS
+                }
+            )
 
     def require_own_parts(self, arrays: Any) -> None:
-        """A whole data set in every process would count several times over."""
-        if self.several and len(set(self.gather(checksums(arrays)))) < self.count:
+        """A whole data set in every process would count several times over. Empty parts have a checksum of 0."""
+        prints = [own for own in self.gather(checksums(arrays)) if any(own)] if self.several else []
+        if len(set(prints)) < len(prints):
             raise ValueError("two processes gave the same rows; each must give its own part of the data")
 
     @contextmanager

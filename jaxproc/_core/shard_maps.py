@@ -1,11 +1,13 @@
 """The ways to run one kernel on every shard of its data."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import wraps
 from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import PartitionSpec
 from jaxtyping import Array
 
 from jaxproc._core.shards import AXIS, BY_ROW, WHOLE, Shards, specs_of
@@ -13,29 +15,35 @@ from jaxproc._core.shards import AXIS, BY_ROW, WHOLE, Shards, specs_of
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
 
-def on_each_shard(kernel: Kernel, by_row: bool = False) -> Kernel:
+def on_each_shard(kernel: Kernel, results: PartitionSpec | None = None) -> Kernel:
     """The kernel, run on each shard of its arguments if they have any. It goes under `jax.jit`.
 
+    `results` says how all its results are split. By default they are as `split_fields` declares.
     Inside, a gradient must be of the shard's own terms, and be summed afterwards. From outside, any derivative works.
     """
 
     @wraps(kernel)
     def call(*arguments: Any, **options: Any) -> Any:
-        nodes = jax.tree.leaves((arguments, options), lambda node: isinstance(node, Shards))
-        mesh = next((node.mesh for node in nodes if isinstance(node, Shards) and node), None)
-        if mesh is None or AXIS in jax.sharding.get_abstract_mesh().manual_axes:
+        nodes = jax.tree.leaves((arguments, options), _is_shards)
+        mesh = next((node.mesh for node in nodes if _is_shards(node) and node and not node.inside), None)
+        if mesh is None:
             return kernel(*arguments, **options)
-        leaves, structure = jax.tree.flatten((arguments, options))
+        if jax.sharding.get_abstract_mesh().manual_axes:
+            raise ValueError("data made with mesh= is split already, so call its kernels outside your own shard_map")
+        leaves, structure = jax.tree.flatten(_marked((arguments, options), inside=True))
         arrays = {place: leaf for place, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)}
-        specs = jax.tree.leaves(specs_of((arguments, options)))
+        specs = {
+            place: spec for place, spec in enumerate(jax.tree.leaves(specs_of((arguments, options)))) if place in arrays
+        }
 
         def run(arrays: dict[int, Array]) -> tuple[Any, Any]:
             arguments, options = jax.tree.unflatten(structure, (dict(enumerate(leaves)) | arrays).values())
-            result = kernel(*arguments, **options)
-            return (None, result) if by_row else (_only(WHOLE, result), _only(BY_ROW, result))
+            result = _marked(kernel(*arguments, **options), inside=False)
+            own = specs_of(result) if results is None else jax.tree.map(lambda _: results, result)
+            return _only(WHOLE, result, own), _only(BY_ROW, result, own)
 
-        inputs = ({place: specs[place] for place in arrays},)
-        parts = jax.shard_map(run, mesh=mesh, in_specs=inputs, out_specs=(WHOLE, BY_ROW), check_vma=False)(arrays)
+        mapped = jax.shard_map(run, mesh=mesh, in_specs=(specs,), out_specs=(WHOLE, BY_ROW), check_vma=False)
+        parts = mapped(_laid_out(arrays, specs, mesh) if AXIS in mesh.explicit_axes else arrays)
         return jax.tree.map(lambda whole, split: split if whole is None else whole, *parts, is_leaf=lambda n: n is None)
 
     return cast(Kernel, call)
@@ -43,33 +51,34 @@ def on_each_shard(kernel: Kernel, by_row: bool = False) -> Kernel:
 
 def rows_on_each_shard(kernel: Kernel) -> Kernel:
     """`on_each_shard`, for a kernel with a result for each row."""
-    return on_each_shard(kernel, by_row=True)
+    return on_each_shard(kernel, BY_ROW)
 
 
 def by_batch(function: Callable[[Any, Any], Any], shared: Any, batch: Any) -> Any:
     """`function(shared, batch)` for plain arrays, where it takes each item along the batch's first axis alone.
 
-    If the batch lies on a mesh with a "data" axis, each device takes its own items.
+    XLA splits such work by itself along an automatic mesh axis. Along an explicit one, JAX must be told how.
     """
-    first = jax.typeof(jax.tree.leaves(batch)[0])
-    mesh, spec = first.sharding.mesh, first.sharding.spec
-    # Under `jit`, only an explicit axis shows what it splits. Along any other, a batch that could be split is.
-    explicit = AXIS in mesh.explicit_axes and spec[0] == AXIS
-    if not (explicit or (AXIS in mesh.auto_axes and first.shape[0] % mesh.shape[AXIS] == 0)):
+    sharding = jax.typeof(jax.tree.leaves(batch)[0]).sharding
+    if sharding.spec[0] != AXIS:
         return function(shared, batch)
-    batch = jax.sharding.reshard(batch, jax.NamedSharding(mesh, BY_ROW)) if explicit else batch
-    options: Any = {"in_specs": (WHOLE, BY_ROW), "out_specs": BY_ROW, "axis_names": {AXIS}, "check_vma": False}
-    return jax.jit(jax.shard_map(function, mesh=mesh, **options))(shared, batch)
+    specs = WHOLE, BY_ROW
+    mapped = jax.shard_map(function, mesh=sharding.mesh, in_specs=specs, out_specs=BY_ROW, check_vma=False)
+    return jax.jit(mapped)(*_laid_out((shared, batch), specs, sharding.mesh))
+
+
+def left_to_xla(arrays: Any) -> bool:
+    """Whether an array may be split along an automatic mesh axis. Which way is not known until it is compiled."""
+    meshes = [jax.typeof(array).sharding.mesh for array in jax.tree.leaves(arrays)]
+    return any(mesh.shape[axis] > 1 for mesh in meshes for axis in mesh.auto_axes)
 
 
 def take_across(table: Any, rows: Array, shards: Shards) -> Array:
     """`table[rows]`, where both are split. If any row lies in another shard, the table's shards go round in turn."""
     if not shards:
         return table[rows]
-    (homes, places), ring = (
-        jnp.divmod(rows, len(table)),
-        [(own, (own + 1) % shards.count) for own in range(shards.count)],
-    )
+    homes, places = jnp.divmod(rows, len(table))
+    ring = [(own, (own + 1) % shards.count) for own in range(shards.count)]
 
     def pass_on(turn: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         visiting = jax.lax.ppermute(carry[0], AXIS, ring)
@@ -81,5 +90,20 @@ def take_across(table: Any, rows: Array, shards: Shards) -> Array:
     return jax.lax.cond(shards.max((homes != shards.index).any()), go_round, lambda own: own, table[places])
 
 
-def _only(wanted: jax.sharding.PartitionSpec, tree: Any) -> Any:
-    return jax.tree.map(lambda leaf, spec: leaf if spec == wanted else None, tree, specs_of(tree))
+def _is_shards(node: Any) -> bool:
+    return isinstance(node, Shards)
+
+
+def _marked(tree: Any, inside: bool) -> Any:
+    return jax.tree.map(
+        lambda node: replace(node, inside=inside) if _is_shards(node) and node else node, tree, is_leaf=_is_shards
+    )
+
+
+def _laid_out(arrays: Any, specs: Any, mesh: Any) -> Any:
+    """Along an explicit axis, `shard_map` moves no array by itself."""
+    return jax.sharding.reshard(arrays, jax.tree.map(lambda spec: jax.NamedSharding(mesh, spec), specs))
+
+
+def _only(wanted: PartitionSpec, tree: Any, specs: Any) -> Any:
+    return jax.tree.map(lambda leaf, spec: leaf if spec == wanted else None, tree, specs)

@@ -6,6 +6,7 @@ sums across them where it must. Without a mesh there is one shard, and none of t
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -14,7 +15,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
-from jaxproc._core.processes import ALONE, Processes
+from jaxproc._core.processes import ALONE, Processes, checksums
 
 Tree = TypeVar("Tree")
 
@@ -28,6 +29,8 @@ _SPLIT_FIELDS: dict[Any, tuple[tuple[str, ...], PartitionSpec]] = {}
 class Shards:
     mesh: Mesh | None = None
     processes: Processes = ALONE
+    inside: bool = False
+    """Whether the arrays beside this are one shard, as under `on_each_shard`."""
 
     @classmethod
     def of(cls, mesh: Mesh | None) -> "Shards":
@@ -44,9 +47,8 @@ class Shards:
         if (owners[:, 0] != owners.T).any() or np.ptp(np.bincount(owners[:, 0], minlength=jax.process_count())):
             raise ValueError("a mesh must lie in this process, or give every process an equal part of its 'data' axis")
         in_order = mesh.devices.take(np.argsort(owners[:, 0], kind="stable"), axis)
-        return cls(
-            Mesh(in_order, mesh.axis_names, mesh.axis_types), Processes(jax.process_count(), jax.process_index())
-        )
+        processes = Processes(jax.process_count(), jax.process_index())
+        return cls(Mesh(in_order, mesh.axis_names, mesh.axis_types), processes)
 
     def __bool__(self) -> bool:
         """Whether there is a mesh."""
@@ -80,20 +82,14 @@ class Shards:
         """Arrays on the devices, from a tree for each of this process's shards. Zeros fill out the smaller arrays."""
         if self.mesh is None:
             return jax.device_put(parts[0])
-        mesh, (specs, structure) = self.mesh, jax.tree.flatten(specs_of(parts[0]))
+        specs, structure = jax.tree.flatten(specs_of(parts[0]))
         leaves = [list(map(np.asarray, each)) for each in zip(*map(jax.tree.leaves, parts), strict=True)]
+        if self.processes.several:
+            named = zip(jax.tree.leaves_with_path(parts[0]), specs, strict=True)
+            whole = {jax.tree_util.keystr(path): leaf for (path, leaf), spec in named if spec == WHOLE}
+            self.processes.require_same({f"the checksum of {name}": checksums(own) for name, own in whole.items()})
         shapes = self.processes.max([np.max([own.shape for own in each], 0).astype(int) for each in leaves])
-
-        def joined(each: list[np.ndarray], shape: np.ndarray, spec: PartitionSpec) -> Array:
-            def part(index: Any) -> np.ndarray:
-                axis = len(spec) - 1
-                own = each[0 if spec == WHOLE else (index[axis].start or 0) // (shape[axis] or 1) % len(each)]
-                return own if own.shape == tuple(shape) else np.pad(own, np.c_[0 * shape, shape - own.shape])
-
-            whole = [size * (self.count if axis == len(spec) - 1 else 1) for axis, size in enumerate(shape.tolist())]
-            return jax.make_array_from_callback(tuple(whole), NamedSharding(mesh, spec), part)
-
-        return jax.tree.unflatten(structure, map(joined, leaves, shapes, specs))
+        return jax.tree.unflatten(structure, map(partial(_joined, self.mesh), leaves, shapes, specs))
 
     def replicate(self, tree: Tree) -> Tree:
         """A copy on each device, of arrays that every process has."""
@@ -101,7 +97,7 @@ class Shards:
 
     def one_copy(self, tree: Tree) -> Tree:
         """Undo `replicate`. The arrays then serve this process alone."""
-        return jax.tree.map(lambda leaf: leaf.addressable_data(0), tree) if self else tree
+        return jax.device_put(jax.device_get(tree)) if self else tree
 
     def own_rows(self, array: Array) -> np.ndarray:
         """This process's part of an array that is split by row."""
@@ -174,3 +170,18 @@ def specs_of(tree: Any) -> Any:
         return specs_of(child) if type(child) in _SPLIT_FIELDS else split if names and path[0].name in names else WHOLE
 
     return jax.tree.map_with_path(of_child, tree, is_leaf=lambda node: node is not tree and type(node) in _SPLIT_FIELDS)
+
+
+def _joined(mesh: Mesh, parts: list[np.ndarray], shape: np.ndarray, spec: PartitionSpec) -> Array:
+    """One array, from this process's parts of it, each of which is to have this shape."""
+    sharding = NamedSharding(mesh, spec)
+    if spec == WHOLE:
+        return jax.make_array_from_callback(parts[0].shape, sharding, parts[0].__getitem__)
+    axis, whole = len(spec) - 1, shape.tolist()
+    whole[axis] *= mesh.shape[AXIS]
+
+    def part(index: Any) -> np.ndarray:
+        own = parts[(index[axis].start or 0) // (shape[axis] or 1) % len(parts)]
+        return own if own.shape == tuple(shape) else np.pad(own, np.c_[0 * shape, shape - own.shape])
+
+    return jax.make_array_from_callback(tuple(whole), sharding, part)

@@ -16,7 +16,7 @@ from jaxproc._core.code_space import make_room_for_code
 from jaxproc._core.frames import column, column_names, is_frame
 from jaxproc._core.model_files import Saveable
 from jaxproc._core.padding import bucket_size, close_bucket_size
-from jaxproc._core.processes import Processes
+from jaxproc._core.processes import Processes, checksums
 from jaxproc._core.seeds import seed_of
 from jaxproc._core.shards import Shards
 from jaxproc.fm._blocks import mean_response, over_draws
@@ -136,7 +136,8 @@ class FMEstimator(Saveable, BaseEstimator):
     def _begin_fit(self) -> None:
         """Check the settings, and forget the last fit unless this one goes on from it."""
         self._processes.require_same_settings(self)
-        self._processes.require_same({"the steps to go on from": self._run.steps if self._resuming else 0})
+        earlier = checksums((self._run.states[0].params.w, self._run.steps, self._run.seed)) if self._resuming else None
+        self._processes.require_same({"the fit to go on from (checksums)": earlier})
         for name in ("rank", "n_iter", "n_chains", "n_iter_no_change"):
             require_count(getattr(self, name), name)
         require_count(self.order, "order", 2)
@@ -209,7 +210,12 @@ class FMEstimator(Saveable, BaseEstimator):
         return sgd_init(key, rows, self.rank, self.l2_reg_w, self.l2_reg_V, self.init_stdev, **options)
 
     def _train(
-        self, fields: np.ndarray, rows: Rows, validation: tuple[Rows, Any] | None, thinning: Thinning | None
+        self,
+        fields: np.ndarray,
+        rows: Rows,
+        checksum: int | None,
+        validation: tuple[Rows, Any] | None,
+        thinning: Thinning | None,
     ) -> Self:
         make_room_for_code()
         starts = [self._initial_state(as_key(key_words(self._seed, 0, chain)), rows) for chain in range(self.n_chains)]
@@ -220,7 +226,7 @@ class FMEstimator(Saveable, BaseEstimator):
             run = Run(self._seed, starts)
         patience = self.n_iter_no_change if self.early_stopping else None
         checks = None if validation is None else Validation(*validation, patience)
-        run = run.on(rows).go_on(rows, self.n_iter, thinning, checks, self.progress)
+        run = run.on(checksum).go_on(rows, self.n_iter, thinning, checks, self.progress)
         self._run: Run = run
         sources = _as_sources(fields[: self._width]) if self.encoder_ is None else self.encoder_.sources_
         self._features = Features.of(rows.for_training(), sources, 1 if self._scaling is None else self._scaling.scales)

@@ -20,7 +20,7 @@ from jaxtyping import Array, Float
 
 from jaxproc._core.backend import unfused
 from jaxproc._core.indexing import EXACT
-from jaxproc._core.shard_maps import by_batch
+from jaxproc._core.shard_maps import by_batch, left_to_xla
 from jaxproc._core.slabs import scan_slabs
 
 # A row of up to this many entries is one pass. A longer one is a loop, or compiling would be slow.
@@ -132,7 +132,10 @@ def _sum_over_rank(terms: Float[Array, "rows rank ..."]) -> Array:
 def _by_slabs(of_rows: Callable[..., Array], parts: tuple[Array | None, Array], numbers_per_row: int) -> Array:
     shape = parts[1].shape[:-1]
     rows = jax.tree.map(lambda part: part.reshape(math.prod(shape), part.shape[-1]), parts)
-    results = scan_slabs(lambda _, slab, real: (None, of_rows(*slab)), None, rows, numbers_per_row)[1]
+    if left_to_xla(parts):  # to cut slabs from rows that are split, it would gather them
+        results = of_rows(*rows)
+    else:
+        results = scan_slabs(lambda _, slab, real: (None, of_rows(*slab)), None, rows, numbers_per_row)[1]
     return results.reshape(shape + results.shape[1:])
 
 

@@ -29,7 +29,7 @@ class FMRanker(FMEstimator):
         """
         with self._processes.together():
             fields, rows, validation = self._read_for_fit(X, pairs, sample_weight, X_val, pairs_val)
-        return self._train(fields, rows, validation, None)
+        return self._train(fields, rows, None, validation, None)
 
     def predict(self, X: Any) -> np.ndarray:
         """Scores, of which only the order has a meaning."""

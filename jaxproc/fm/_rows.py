@@ -9,8 +9,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxproc._core.dtypes import float_dtype
 from jaxproc._core.indexing import total
-from jaxproc._core.padding import close_bucket_size, padded
-from jaxproc._core.processes import Processes
+from jaxproc._core.padding import bucket_size, close_bucket_size, padded
+from jaxproc._core.processes import Processes, checksums
 from jaxproc._core.shards import ONE_DEVICE, Shards, split_fields
 from jaxproc.fm._batches import find_fields
 from jaxproc.fm._input import column_sums, read_groups, read_matrix, read_pairs, read_targets, read_weights
@@ -180,6 +180,16 @@ def rows_to_fit(
 def rows_to_predict(X: Any, size: int) -> Rows:
     """For a matrix from `as_matrix`. The rows stay on the host."""
     return _assemble(X, 1, size, None, np.ones(X.shape[0], float_dtype(X.dtype)), ONE_DEVICE)[0]
+
+
+def checksum_of(rows: Rows, X: Any) -> int:
+    """For an estimator's rows, made from X. It is that of one device, however many each process has."""
+    shards = rows.shards
+    if shards:
+        y, weights, mask = jax.tree.map(shards.own_rows, (rows.y, rows.weights, rows.mask))
+        y, weights = jax.tree.map(lambda part: part[mask], (y, weights))
+        rows = _assemble(X, 1, bucket_size(len(weights)), y, weights, ONE_DEVICE)[0]
+    return hash(sum(shards.processes.gather(checksums((rows.shelves, rows.y, rows.weights))), ()))
 
 
 def _read_part(X: Any, processes: Processes, to_fit: bool) -> Any:

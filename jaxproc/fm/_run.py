@@ -12,7 +12,6 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxproc._core.loop import progress_bar
-from jaxproc._core.processes import checksums
 from jaxproc.fm._als import ALSState, als_sweep
 from jaxproc.fm._draws import Stack, part_of_mean, stacks
 from jaxproc.fm._gibbs import WARM_UP, gibbs_sweep
@@ -81,9 +80,8 @@ class Run:
             _STACKS[self] = stacks(self.draws)
         return _STACKS.get(self) or stacks(self.draws, n_entries)
 
-    def on(self, rows: Rows) -> "Run":
-        """The run, ready to go on with these rows."""
-        checksum = _checksum(rows)
+    def on(self, checksum: int | None) -> "Run":
+        """The run, ready to go on with the rows that have this checksum. SGD, which keeps no draws, needs none."""
         return self if checksum == self.checksum else replace(self, kept={}, checksum=checksum, since=self.steps)
 
     def go_on(
@@ -147,11 +145,6 @@ def _advance(state: Any, rows: Rows, fitted: Any, words: Array) -> tuple[Any, ..
     if isinstance(state, ALSState):
         return als_sweep(state, rows, fitted)
     return gibbs_sweep(as_key(words), state, rows, fitted)
-
-
-def _checksum(rows: Rows) -> int:
-    own = checksums(jax.tree.map(rows.shards.own_rows, (rows.shelves, rows.y, rows.weights)))
-    return hash(tuple(number for each in rows.shards.processes.gather(own) for number in each))
 
 
 def _summed_responses(states: list[Any], rows: Rows) -> Any:

@@ -23,7 +23,7 @@ from jaxproc.fm._gibbs import Prior, gibbs_init
 from jaxproc.fm._input import as_matrix, read_counts, read_groups, read_matrix
 from jaxproc.fm._inspection import split_r_hat
 from jaxproc.fm._predict import Params
-from jaxproc.fm._rows import Rows, rows_to_fit, rows_to_predict
+from jaxproc.fm._rows import Rows, checksum_of, rows_to_fit, rows_to_predict
 from jaxproc.fm._run import Thinning
 
 _ROWS_FOR_R_HAT = 256
@@ -57,7 +57,7 @@ class SupervisedFM(FMEstimator):
         processes = self._processes
         with processes.together():
             X, fields, rows, validation = self._read_for_fit(X, y, sample_weight, X_val, y_val)
-        self._train(fields, rows, validation, self._thinning(rows))
+        self._train(fields, rows, checksum_of(rows, X), validation, self._thinning(rows))
 
         self.r_hat_ = np.nan
         if self.solver == "mcmc" and self.n_chains > 1 and len(self._run.kept) >= 4:
@@ -109,7 +109,7 @@ class SupervisedFM(FMEstimator):
             self.groups_ = read_groups(given, X, fields[: self._width], processes)
         groups, to_sweep = np.pad(self.groups_, (0, X.shape[1] - self._width)), None if self.solver == "sgd" else fields
         rows = rows_to_fit(
-            X, y, weights, self._n_classes(), groups, to_sweep, bucket_size(shards.length(len(y))), shards
+            X, y, weights, self._n_classes(), groups, to_sweep, shards.length(bucket_size(len(y))), shards
         )
         return X, fields, rows, None if held_out is None else self._validation(*held_out)
 

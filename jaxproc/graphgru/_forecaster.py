@@ -140,8 +140,7 @@ class Forecaster(Saveable, BaseEstimator):
                 record = Record.read(series, covariates, time, station)
                 plan = self._planned(record, coords, graph)
             if processes.several:
-                readings = checksums([own.values for own in record if own is not None])
-                processes.require_same({"the series, of which each needs the whole (checksums)": readings})
+                processes.require_same(_checksums(record, plan, self._run if resuming else None))
             n_training, training, validation = record.split(plan.window, plan.horizon, self.validation_fraction)
             preparation, arrays = Preparation.of(record, n_training, self._preparation if resuming else None)
         make_room_for_code()
@@ -326,3 +325,14 @@ class Forecaster(Saveable, BaseEstimator):
         record.require_covariates(record.series.end, record.series.end + self._plan.horizon)
         data = self._last_window(record)
         return record, self._forecast(data, data.origins[:1])[0]
+
+
+def _checksums(record: Record, plan: Plan, earlier: Run | None) -> dict[str, Any]:
+    """What every process must have alike."""
+    parts = {
+        "the series, of which each needs the whole": [(own.values, own.first) for own in record if own is not None],
+        "coords": plan.coords,
+        "the graph": None if plan.links is None else (plan.links.indices, plan.links.data),
+        "the fit to go on from": earlier and earlier.weights,
+    }
+    return {f"{name} (checksums)": checksums(arrays) for name, arrays in parts.items()}

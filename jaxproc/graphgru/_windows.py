@@ -117,7 +117,8 @@ def as_windows(
         timed = _timed(np.atleast_3d(values), seasons, shared, local)
         (n_own, n_nodes, n_variables), dtype = timed["values"].shape, float_dtype(timed["values"].dtype)
         processes.require_same({f"the shape of {name}": part.shape[1:] for name, part in timed.items()})
-        processes.require_own_parts(timed)
+        if processes.several:  # copies do no harm to origins that were given, and two outages may be alike
+            processes.require_own_parts(timed if origins is None and np.isfinite(timed["values"]).any() else ())
         *firsts, n_rows = np.cumsum([0, *processes.gather(n_own)]).tolist()
         origins = _checked_origins(origins, n_rows, window, horizon)
         processes.require_same(

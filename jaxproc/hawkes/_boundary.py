@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxproc._core.shard_maps import Kernel, on_each_shard
-from jaxproc._core.shards import ONE_DEVICE
+from jaxproc._core.shards import ONE_DEVICE, WHOLE
 from jaxproc.hawkes._clock import Lag
 from jaxproc.hawkes._events import Events, sum_of_parents
 from jaxproc.hawkes._marks import SparseMarks
@@ -66,7 +66,7 @@ def on_all_events(kernel: Kernel) -> Kernel:
     def call(*arguments: Any, **options: Any) -> Any:
         return kernel(*map(whole, arguments), **{name: whole(own) for name, own in options.items()})
 
-    return cast(Kernel, on_each_shard(call))
+    return cast(Kernel, on_each_shard(call, WHOLE))
 
 
 def _joined(events: Events) -> Events:

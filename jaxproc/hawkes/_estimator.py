@@ -143,7 +143,8 @@ class HawkesProcess(Saveable, BaseEstimator):
                 columns = Columns(time, type, size, sequence, MarkEncoder(*described).fit(events) if marked else None)
             elif y is not None or marked or any(name is not None for name in (time, type, size, sequence)):
                 raise ValueError("column names are for a frame; give arrays of types, marks or sizes to as_events")
-            log = as_part(_read(events, columns, start, end, time_unit, shards), processes)
+            listed = _is_prepared(events) and not isinstance(events, Events)
+            log = as_part(_read(events, columns, start, end, time_unit, shards), processes, listed)
             log = log if self.schedule is None else log.with_labels(schedule=self.schedule)
             n_events = check_fittable(log, processes)
             make_room_for_code()
@@ -165,8 +166,7 @@ class HawkesProcess(Saveable, BaseEstimator):
 
         self._findings = Findings.of(state, data) if processes.several else None
         self._columns, self._log = columns, log.select(np.arange(0)) if processes.several else log
-        self._events, self._state = None if shards else data, state._replace(tiling=None)
-        self._state = jax.device_put(jax.device_get(self._state)) if shards else self._state
+        self._events, self._state = None if shards else data, shards.one_copy(state._replace(tiling=None))
         self._covariance: Covariance | None = None
         self.params_ = _to_numpy(state.params)
         self.baseline_, self.adjacency_, self.decay_ = _to_numpy(state.estimates)
@@ -246,8 +246,9 @@ class HawkesProcess(Saveable, BaseEstimator):
         Events from `as_events` with a mesh of several processes are scored by them all together.
         """
         shards = _shards_of(events) or self._own_shards()
-        log = self._conform(events, start, end, shards)
-        log = log if since is None else log.split(since)[1]
+        with shards.processes.together():
+            log = self._conform(events, start, end, shards)
+            log = log if since is None else log.split(since)[1]
         return exact_log_likelihood(self._state.params, log.to_bucketed_events(shards))
 
     def links(self, events: Any = None, top: int = 100) -> Links:
@@ -336,7 +337,7 @@ class HawkesProcess(Saveable, BaseEstimator):
         require(0 < length < np.inf, length, "horizon", "must be positive")
         require_level(level)
         edges = np.linspace(0, length, _count(bins, bins, "bins") + 1)
-        counts = self._sampler(max_events).forecast(
+        counts = self._sampler(max_events, log).forecast(
             _key(random_state), log, number, edges, _count(paths, paths, "paths")
         )
         return Forecast(later(labels.starts[number], labels.lengths[number] + edges, labels.time_unit), counts, level)
@@ -356,8 +357,11 @@ class HawkesProcess(Saveable, BaseEstimator):
         params, found = self._fitted().params, getattr(self._findings, kernel.__name__, None)
         return kernel(params, self._on_devices(self._log, True)) if found is None else found
 
-    def _sampler(self, max_events: int | None) -> Sampler:
-        return Sampler(self._fitted().params, self._log, self.spectral_radius_, max_events)
+    def _sampler(self, max_events: int | None, history: EventLog | None = None) -> Sampler:
+        """A model that keeps no events borrows marks and sizes from the history."""
+        params = self._fitted().params
+        lender = self._log if self._findings is None or history is None else history
+        return Sampler(params, lender, self.spectral_radius_, max_events)
 
     def _own_shards(self) -> Shards:
         """After a fit across processes, each works alone."""

@@ -251,7 +251,7 @@ class EventLog:
 
     def to_bucketed_events(self, shards: Shards = ONE_DEVICE) -> Events:
         """`Events` padded so that data sets of similar size share compiled code."""
-        return self.to_events(len(shards.own) * bucket_size(shards.length(len(self))), shards)
+        return self.to_events(bucket_size(len(self)), shards)
 
     def to_events(self, size: int | None = None, shards: Shards = ONE_DEVICE) -> Events:
         """With `size` rows in this process, or as few more as give every shard the same number."""

@@ -1,6 +1,7 @@
 """`Events`, the pytree that every Hawkes kernel takes, and the ways to make one inside traced code."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -92,26 +93,30 @@ class Events:
 
     def with_schedule(self, schedule: "Schedule") -> "Events":
         """The same events, for a baseline that is constant on each cell of a schedule. Host side."""
-        from jaxproc.hawkes._event_log import EventLog
-
-        return EventLog.own_part(self).with_labels(schedule=schedule).to_events(shards=self.shards)
+        with self._as_log() as log:
+            return log.with_labels(schedule=schedule).to_events(shards=self.shards)
 
     def split(self, time: Any) -> tuple["Events", "Events"]:
         """The windows before and from `time`. The second keeps the first's events as history. Host side."""
-        from jaxproc.hawkes._event_log import EventLog
-
-        before, after = EventLog.own_part(self).split(time)
+        with self._as_log() as log:
+            before, after = log.split(time)
         return before.to_events(shards=self.shards), after.to_events(shards=self.shards)
 
     def pad(self, size: int) -> "Events":
         """The same events in `size` rows, so that data sets stack for `vmap` or share compiled code."""
-        from jaxproc.hawkes._event_log import EventLog
-
-        return EventLog.own_part(self).to_events(size, self.shards)
+        with self._as_log() as log:
+            return log.to_events(size, self.shards)
 
     def require_one_process(self) -> None:
         if self.shards.processes.several:
             raise ValueError("this needs all the events in one process, and these are split between several")
+
+    @contextmanager
+    def _as_log(self) -> Iterator[Any]:
+        from jaxproc.hawkes._event_log import EventLog
+
+        with self.shards.processes.together():
+            yield EventLog.own_part(self)
 
 
 _LEAVES = [field.name for field in fields(Events) if field.name not in ("mark_measure", "labels")]

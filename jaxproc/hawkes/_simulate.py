@@ -37,6 +37,7 @@ class Steps(NamedTuple):
 
 
 @partial(jax.jit, static_argnames=("capacity", "block"))
+@on_all_events
 def simulate(
     key: Array,
     params: Params,

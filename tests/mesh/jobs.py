@@ -42,6 +42,14 @@ def hawkes_kernels(mesh, part):
     return None, [hawkes.log_likelihood(params, events) for events in (apart, first, later)]
 
 
+def listed_fit(mesh, part):
+    """A list means whole sequences, even if a process has only one, and they follow each other in time."""
+    times = simulated()["times"]
+    both = [hawkes.as_events(own) for own in (times[:200], 1000 + times[200:])]
+    model = hawkes.HawkesProcess(2.0, mesh=mesh).fit([both[own] for own in np.unique(part(np.arange(10)) >= 3) * 1])
+    return None, [model.params_, model.log_likelihood_]
+
+
 def als_fit(mesh, part):
     """Fields, words, and dense columns that need scaling. The first process has no word that is rare."""
     rng = np.random.default_rng(0)
@@ -84,6 +92,7 @@ def mcmc_fit(mesh, part):
 JOBS = {
     hawkes_fit: 1e-4,
     hawkes_kernels: 1e-6,
+    listed_fit: 1e-4,
     als_fit: 2e-5,
     training_step: 2e-5,
     forecaster_fit: 1e-4,
@@ -99,7 +108,16 @@ def mistakes(mesh, rank):
     """Each is made in one process only, or shows only when the two are compared."""
     X, y, _ = ratings(rank, 100)
     times, frame = 10.0 * rank + np.arange(10), pd.DataFrame({"at": np.arange(100) + 100 * rank, "kind": "x"})
+    fitted = fm.FMRegressor(solver="als", rank=1, n_iter=1, warm_start=True, random_state=rank)
     return {
+        "cannot pad": lambda: hawkes.as_events(times[: 5 + 5 * rank], mesh=mesh).pad(8),
+        "do not meet": lambda: hawkes.as_events(times, start=times[0] - 0.2, end=times[-1] + 0.2, mesh=mesh),
+        "its own part": lambda: hawkes.HawkesProcess(mesh=mesh).fit([hawkes.as_events([1, 2])]),
+        "known types": lambda: (
+            hawkes.HawkesProcess(1.0).fit(times).score(hawkes.as_events(times, times == 13, mesh=mesh))
+        ),
+        "the fit to go on from": lambda: fitted.fit(X, y).set_params(mesh=mesh).fit(X, y),
+        "checksum of .weight": lambda: graphgru.as_windows(y.reshape(50, 2), 2, 1, weight=1 + rank, mesh=mesh),
         "is missing or not finite": lambda: hawkes.as_events(np.where(times == 13, np.nan, times), mesh=mesh),
         "its own stretch of time": lambda: hawkes.HawkesProcess(mesh=mesh).fit(-times),
         "whole sequences": lambda: hawkes.as_events(times, sequences=times % 2, start=0, end=20, mesh=mesh),

@@ -39,15 +39,19 @@ def test_a_sweep_is_that_of_one_device(matrix, n_classes, rank, rng, mesh):
     assert_close(results(split), results(one), 2e-5)
 
 
-def test_the_regression_sampler_makes_the_same_draws_also_after_a_warm_start(mesh):
+def test_the_regression_sampler_makes_the_same_draws_and_keeps_them_when_the_mesh_changes(mesh):
     X, y, _ = ratings()
     settings = {"rank": 2, "n_iter": 6, "random_state": 0, "warm_start": True}
     split, one = (fm.FMRegressor(**settings, mesh=own).fit(X, y).fit(X, y) for own in (mesh, None))
     assert_close(split.draws_, one.draws_, 1e-4)
+    with jax.set_mesh(mesh):
+        assert_close(split.predict(X), one.predict(X), 1e-4)
+    split, one = (model.set_params(mesh=None).fit(X, y) for model in (split, one))
+    assert_close(split.draws_, one.draws_, 1e-4)
 
 
 def test_each_shard_draws_its_own_latent_values(mesh):
-    """With the same rows in every shard, shared draws would double the intercept's step."""
+    """With the same rows in every shard, shared draws would widen the intercept's step."""
     rows = fm.as_rows(np.zeros((400, 1)), np.arange(400) % 2, n_classes=2, mesh=mesh)
     start = fm.gibbs_init(KEY, rows, 1, overrelaxation=0)
     draws = jax.vmap(lambda key: fm.gibbs_step(key, start, rows)[0].params.w0)(jax.random.split(KEY, 400))

@@ -78,6 +78,24 @@ def test_fewer_events_than_devices_and_a_mesh_with_more_axes():
         hawkes.HawkesProcess(mesh=jax.sharding.Mesh(jax.devices(), "batch")).fit([1, 2, 3])
 
 
+def test_a_mesh_with_explicit_axes(rng, mesh):
+    explicit, params = jax.make_mesh((4,), ("data",), devices=mesh.devices), hawkes.Params(1.0, 0.5, 2.0)
+    marks, key = rng.random((24, 2)), jax.random.key(0)
+
+    def results(events):
+        future = hawkes.simulate(key, params, 5.0, 64, history=events).events
+        return hawkes.log_likelihood(params, events.with_marks(marks)), future.times
+
+    assert_close(*(results(hawkes.as_events(np.arange(24), mesh=own)) for own in (explicit, None)), 1e-6)
+
+
+def test_split_events_are_refused_inside_another_shard_map(mesh):
+    """Each device would take all the events for its own shard."""
+    mapped = jax.shard_map(hawkes.log_likelihood, mesh=mesh, in_specs=jax.P(), out_specs=jax.P())
+    with pytest.raises(ValueError, match="outside your own shard_map"):
+        mapped(hawkes.Params(1.0, 0.5, 2.0), hawkes.as_events(np.arange(24), mesh=mesh))
+
+
 def test_the_estimator_with_sequences_a_schedule_and_em(mesh, tmp_path):
     drawn = simulated()
     events = hawkes.as_events(drawn["times"] % 200, drawn["types"], sequences=drawn["times"] // 200, start=0, end=200)

@@ -105,3 +105,10 @@ def test_layers_take_a_batch_on_either_kind_of_mesh_axis(build, mesh):
     cases = [build(np.random.default_rng(0), own) for own in (alone, mesh, explicit)]
     expected, *others = (jax.jit(kernel)(*arguments) for kernel, arguments in cases)
     assert_close(others, [expected, expected], 1e-3)
+
+
+def test_plain_arrays_keep_the_callers_own_layout(rng, mesh):
+    V, x = rng.normal(size=(3, 2)), rng.normal(size=(4, 8, 3))
+    mapped = jax.vmap(lambda own: fm.interaction(V, own), spmd_axis_name="data")(split(x, mesh))
+    assert_close(mapped, fm.interaction(V, x), 1e-5)
+    assert fm.interaction(V, jax.device_put(x, jax.NamedSharding(mesh, jax.P()))).is_fully_replicated
