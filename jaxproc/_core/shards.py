@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
@@ -76,7 +77,7 @@ class Shards:
 
     def cut(self, rows: Any, length: int) -> list[Any]:
         """An array or a sparse matrix as this process's shards."""
-        return [rows if rows is None or not self else rows[place] for place in self.places(length)]
+        return [None if rows is None else rows[place] for place in self.places(length)] if self else [rows]
 
     def join(self, parts: Sequence[Tree]) -> Tree:
         """Arrays on the devices, from a tree for each of this process's shards. Zeros fill out the smaller arrays."""
@@ -119,7 +120,11 @@ class Shards:
         return jax.lax.axis_index(AXIS) if self else 0
 
     def sum(self, tree: Tree) -> Tree:
-        return jax.lax.psum(tree, AXIS) if self else tree
+        """In one exchange, however many arrays there are."""
+        if not self:
+            return tree
+        flat, unravel = ravel_pytree(tree)
+        return unravel(jax.lax.psum(flat, AXIS))
 
     def max(self, value: Array) -> Array:
         return self.gather(value).max(0) if self else value
