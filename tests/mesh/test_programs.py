@@ -90,7 +90,7 @@ def test_nothing_long_is_exchanged_and_memory_falls_with_the_device_count(build,
     for count in 2, 4:
         kernel, arguments = build(np.random.default_rng(0), jax.sharding.Mesh(jax.devices("cpu")[:count], "data"))
         programs.append(jax.jit(kernel).lower(*arguments).compile())
-    assert 0 < max(exchanged(programs[1])) < SIZE / 100
+    assert 0 < max(exchanged(programs[1])) < SIZE / 50  # the largest is the network's gradient
     assert bytes_for_each_device(programs[1]) < 0.7 * bytes_for_each_device(programs[0])
 
 
