@@ -34,6 +34,14 @@ def test_a_model_answers_the_same_from_every_format_and_from_a_fresh_file(kind, 
         assert_close(*[answers(kind, own) for own in resumed], 0)
 
 
+def test_a_hawkes_model_from_several_processes_opens():
+    """The file was written by the `hawkes_fit` of `tests/mesh/jobs.py`. It holds findings in place of events."""
+    model = jaxproc.load(FOLDER / "2" / "hawkes-processes.npz")
+    with np.load(FOLDER / "2" / "hawkes-processes-answers.npz") as expected:
+        assert_close([model.standard_errors_, model.branching_matrix_], list(expected.values()), 1e-5)
+    assert "734, 3 types" in model.summary()
+
+
 def test_encoders_and_odd_settings_are_saved(tmp_path):
     for encoder in hawkes.MarkEncoder(["at", "band"], "note"), fm.FrameEncoder(categorical={"at"}):
         encoder.fit(FRAME).save(tmp_path / "encoder.npz")

@@ -47,9 +47,8 @@ def _marked(*operands: Any, body: Any) -> list[Any]:
 def _lower_for_cpu(context: Any, *operands: Any, body: Any) -> Any:
     """Where XLA shares work between devices itself, it may put an exchange inside the loop, which cannot compile."""
     axes = context.module_context.axis_context
-    alone = getattr(axes, "num_devices", None) == 1 or (
-        hasattr(axes, "mesh") and len(axes.manual_axes) == len(axes.mesh.shape)
-    )
+    on_each_shard = hasattr(axes, "mesh") and len(axes.manual_axes) == len(axes.mesh.shape)
+    alone = on_each_shard or getattr(axes, "num_devices", None) == 1
     return mlir.lower_fun(_marked if alone else _plain)(context, *operands, body=body)
 
 

@@ -60,29 +60,21 @@ class Processes:
 
     def mean(self, values: np.ndarray, weights: np.ndarray) -> Any:
         """Over the rows of all the processes."""
-        total, weight = self.sum(((values.T * weights).sum(-1), weights.sum()))
+        total, weight = self.sum(((values * weights).sum(), weights.sum()))
         return total / weight
 
     def require_same(self, facts: dict[str, Any]) -> None:
-        for rank, theirs in enumerate(each := self.gather(facts)):
-            for name in (name for name in facts if theirs.get(name) != each[0].get(name)):
-                raise ValueError(
-                    f"processes 0 and {rank} differ in {name}: {each[0].get(name)!s:.200} and {theirs.get(name)!s:.200}"
-                )
+        first, *others = self.gather(facts)
+        for rank, theirs in enumerate(others, 1):
+            for name in first | theirs:
+                if (own := first.get(name)) != (other := theirs.get(name)):
+                    raise ValueError(f"processes 0 and {rank} differ in {name}: {own!s:.200} and {other!s:.200}")
 
     def require_same_settings(self, estimator: Any) -> None:
         """Processes that differ in the steps to take would wait for each other."""
         if self.several:
-            with np.printoptions(threshold=sys.maxsize):
-                settings = {name: repr(own) for name, own in estimator.get_params(deep=False).items()}
-            # A function's address differs from one process to the next.
-            self.require_same(
-                {
-                    name: re.sub(" at 0x[0-9a-f]+", "", own)
-                    for name, own in settings.items()
-                    if name not in _FREE_SETTINGS
-                }
-            )
+            settings = estimator.get_params(deep=False).items()
+            self.require_same({name: _as_text(own) for name, own in settings if name not in _FREE_SETTINGS})
 
     def require_own_parts(self, arrays: Any) -> None:
         """A whole data set in every process would count several times over. Empty parts have a checksum of 0."""
@@ -118,3 +110,9 @@ ALONE = Processes()
 
 def checksums(arrays: Any) -> tuple[int, ...]:
     return tuple(zlib.crc32(np.ascontiguousarray(part).data) for part in jax.tree.leaves(arrays))
+
+
+def _as_text(setting: Any) -> str:
+    """In full, but for any function's address, which differs from one process to the next."""
+    with np.printoptions(threshold=sys.maxsize):
+        return re.sub(" at 0x[0-9a-f]+", "", repr(setting))

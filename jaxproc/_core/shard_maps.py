@@ -32,9 +32,8 @@ def on_each_shard(kernel: Kernel, results: PartitionSpec | None = None) -> Kerne
             raise ValueError("data made with mesh= is split already, so call its kernels outside your own shard_map")
         leaves, structure = jax.tree.flatten(_marked((arguments, options), inside=True))
         arrays = {place: leaf for place, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)}
-        specs = {
-            place: spec for place, spec in enumerate(jax.tree.leaves(specs_of((arguments, options)))) if place in arrays
-        }
+        every_spec = jax.tree.leaves(specs_of((arguments, options)))
+        specs = {place: every_spec[place] for place in arrays}
 
         def run(arrays: dict[int, Array]) -> tuple[Any, Any]:
             arguments, options = jax.tree.unflatten(structure, (dict(enumerate(leaves)) | arrays).values())

@@ -129,6 +129,9 @@ class Shards:
     def max(self, value: Array) -> Array:
         return self.gather(value).max(0) if self else value
 
+    def min(self, value: Array) -> Array:
+        return self.gather(value).min(0) if self else value
+
     def first(self, tree: Tree) -> Tree:
         """The first shard's copy. A GPU's scatters round differently on each run, so copies could drift apart."""
         if not self:

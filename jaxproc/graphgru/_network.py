@@ -147,10 +147,8 @@ def forecast(weights: Weights, design: Design, data: Windows, origins: Any, trus
     window or horizon leaves the data gives NaN.
     """
     origins = jnp.asarray(origins)
-    batch, inside = (
-        data.cut(jnp.pad(origins, (0, -len(origins) % data.shards.count))),
-        (origins >= data.window) & (origins <= data.n_rows - data.horizon),
-    )
+    batch = data.cut(jnp.pad(origins, (0, -len(origins) % data.shards.count)))
+    inside = (origins >= data.window) & (origins <= data.n_rows - data.horizon)
     base, correction = forecast_parts(weights, design, data, batch)
     point, *quantiles = jnp.unstack(bounded(base + trust * correction, batch, data), axis=-1)
     for place in range(len(quantiles)):  # an insertion sort: XLA's own is slow on so short an axis

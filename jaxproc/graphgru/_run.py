@@ -62,12 +62,8 @@ class Run:
                     continue
                 loss, trust = _validate(state, data, validation, batch_size)
                 if loss < best:
-                    best, self.weights, self.trust, self.best_step = (
-                        loss,
-                        shards.one_copy(state.averaged),
-                        trust,
-                        self.steps,
-                    )
+                    weights = shards.one_copy(state.averaged)
+                    best, self.weights, self.trust, self.best_step = loss, weights, trust, self.steps
                 idle_checks, to_beat = (0, loss) if loss < (1 - _LEAST_GAIN) * to_beat else (idle_checks + 1, to_beat)
                 self.checked_steps, self.training_losses, self.validation_losses, losses = (
                     [*self.checked_steps, self.steps],

@@ -28,10 +28,9 @@ def past_of_shard(decay: Float[Array, ""], events: Events) -> Past:
     last = events.clock.at(jnp.where(events.present, jnp.arange(len(events)), 0).max())
 
     def left_by(fade: Callable[[Lag, Array], Array]) -> Array:
-        return sum_of_parents(
-            events, lambda own: own[1] * fade(last.since(own[0]), decay), (events.clock, events.present)
-        )
+        return sum_of_parents(events, lambda clock, present: present * fade(last.since(clock), decay), columns)
 
+    columns = events.clock, events.present
     own = Memory(left_by(Lag.strict_fade), left_by(Lag.fade))
     left, ends = shards.gather((own, last))
     since = first.since(ends)

@@ -28,12 +28,12 @@ from jaxproc.hawkes._event_log import EventLog
 from jaxproc.hawkes._events import Events
 from jaxproc.hawkes._findings import Findings, covariance_afresh
 from jaxproc.hawkes._fit import fit_init, fit_step
-from jaxproc.hawkes._input import read_events
 from jaxproc.hawkes._likelihood import exact_log_likelihood
 from jaxproc.hawkes._links import Links, background_probabilities, roots, top_links, top_parents
 from jaxproc.hawkes._params import Params
 from jaxproc.hawkes._parts import as_part
 from jaxproc.hawkes._problem import to_estimates
+from jaxproc.hawkes._reading import is_prepared, read_log, shards_of
 from jaxproc.hawkes._residuals import intensity_at, residuals
 from jaxproc.hawkes._sampling import Forecast, Sample, Sampler
 from jaxproc.hawkes._schedule import Schedule
@@ -127,7 +127,7 @@ class HawkesProcess(Saveable, BaseEstimator):
         For a frame, `time` to `sequence` name its columns; see `MarkEncoder` for `marks`, `text` and `coords`.
         `start`, `end` and `time_unit` are those of `as_events`, for a frame or for plain times.
         """
-        shards = Shards.of(self.mesh) or _shards_of(events)
+        shards = Shards.of(self.mesh) or shards_of(events)
         processes, described = shards.processes, (marks, text, coords)
         with processes.together():
             processes.require_same_settings(self)
@@ -143,8 +143,8 @@ class HawkesProcess(Saveable, BaseEstimator):
                 columns = Columns(time, type, size, sequence, MarkEncoder(*described).fit(events) if marked else None)
             elif y is not None or marked or any(name is not None for name in (time, type, size, sequence)):
                 raise ValueError("column names are for a frame; give arrays of types, marks or sizes to as_events")
-            listed = _is_prepared(events) and not isinstance(events, Events)
-            log = as_part(_read(events, columns, start, end, time_unit, shards), processes, listed)
+            listed = is_prepared(events) and not isinstance(events, Events)
+            log = as_part(read_log(events, columns, start, end, time_unit, shards), processes, listed)
             log = log if self.schedule is None else log.with_labels(schedule=self.schedule)
             n_events = check_fittable(log, processes)
             make_room_for_code()
@@ -200,12 +200,12 @@ class HawkesProcess(Saveable, BaseEstimator):
     @property
     def branching_matrix_(self) -> np.ndarray:
         """The mean number of direct children, [target, source]."""
-        return _to_numpy(self._finding(branching_matrix))
+        return _to_numpy(self._finding("branching_matrix", branching_matrix))
 
     @property
     def spectral_radius_(self) -> float:
         """The process is stable if this is below 1."""
-        return float(self._finding(spectral_radius))
+        return float(self._finding("spectral_radius", spectral_radius))
 
     @property
     def standard_errors_(self) -> Params:
@@ -245,7 +245,7 @@ class HawkesProcess(Saveable, BaseEstimator):
         The window of a frame or of plain times runs from `start` to `end`: by default, its first and last event.
         Events from `as_events` with a mesh of several processes are scored by them all together.
         """
-        shards = _shards_of(events) or self._own_shards()
+        shards = shards_of(events) or self._own_shards()
         with shards.processes.together():
             log = self._conform(events, start, end, shards)
             log = log if since is None else log.split(since)[1]
@@ -353,9 +353,9 @@ class HawkesProcess(Saveable, BaseEstimator):
             self._covariance = covariance_afresh(state, self._prepare(None)[1]) if found is None else found.covariance
         return self._covariance
 
-    def _finding(self, kernel: Any) -> Any:
-        params, found = self._fitted().params, getattr(self._findings, kernel.__name__, None)
-        return kernel(params, self._on_devices(self._log, True)) if found is None else found
+    def _finding(self, name: str, kernel: Any) -> Any:
+        params, found = self._fitted().params, getattr(self._findings, name, None)
+        return kernel(params, self._on_devices(self._log, split=True)) if found is None else found
 
     def _sampler(self, max_events: int | None, history: EventLog | None = None) -> Sampler:
         """A model that keeps no events borrows marks and sizes from the history."""
@@ -387,35 +387,13 @@ class HawkesProcess(Saveable, BaseEstimator):
             if self._findings is not None:
                 raise ValueError("a model fitted across processes keeps no events; pass the events to use")
             return training
-        unit = None if _is_prepared(events) else training.labels.time_unit
-        log = _read(events, self._columns, start, end, unit, shards)
-        if training.n_types > 1 and log.n_types == 1 and not (_is_prepared(events) or is_frame(events)):
+        unit = None if is_prepared(events) else training.labels.time_unit
+        log = read_log(events, self._columns, start, end, unit, shards)
+        if training.n_types > 1 and log.n_types == 1 and not (is_prepared(events) or is_frame(events)):
             raise ValueError(f"the model has {training.n_types} types, so give each event's type, through as_events")
         log.require_like(training, "these events and the training events")
         log = log.with_types(training.n_types, training.labels.type_names)
         return replace(log, dtype=training.dtype).with_labels(schedule=training.labels.schedule)
-
-
-def _is_prepared(events: Any) -> bool:
-    return isinstance(events[0] if isinstance(events, list | tuple) and events else events, Events)
-
-
-def _shards_of(events: Any) -> Shards:
-    return events.shards if isinstance(events, Events) else ONE_DEVICE
-
-
-def _read(events: Any, columns: Columns | None, start: Any, end: Any, time_unit: Any, shards: Shards) -> EventLog:
-    if _is_prepared(events):
-        if any(option is not None for option in (start, end, time_unit)):
-            raise ValueError("Events have their own window and time unit; give those to as_events")
-        if not isinstance(events, Events):
-            return EventLog.join([*map(EventLog.of, events)])
-        return EventLog.own_part(events) if shards.processes.several else EventLog.of(events)
-    if not is_frame(events):
-        return read_events(events, start=start, end=end, time_unit=time_unit)
-    if columns is None:
-        raise ValueError("this model was not fitted to a frame, so it has no columns to read one by")
-    return columns.read(events, start, end, time_unit)
 
 
 def _count(value: Any, most: int, name: str = "top") -> int:

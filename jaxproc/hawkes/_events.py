@@ -201,12 +201,14 @@ def count_by_type(events: Events) -> Float[Array, " types"]:
     return events.shards.sum(sum_by(events.mask.astype(events.dtype), events.types, events.n_types))
 
 
-def sum_of_parents(events: Events, weigh: Callable[[Any], Array], columns: Any) -> Float[Array, "types width"]:
+def sum_of_parents(
+    events: Events, weigh: Callable[..., Array], columns: tuple[Any, ...]
+) -> Float[Array, "types width"]:
     """Σ{j: sⱼ=v} weigh(columns[j])·size[j]·mⱼ over one shard."""
 
     def add(total: Array, slab: Any, real: Any) -> tuple[Array, None]:
         columns, types, sizes, marks = slab
-        weights = real * (weigh(columns) if sizes is None else weigh(columns) * sizes)
+        weights = real * weigh(*columns) * (1 if sizes is None else sizes)
         return total + sum_by_type(marks, weights, types, events.n_types), None
 
     rows, zero = (columns, events.types, events.sizes, events.marks), jnp.zeros_like(events.mark_moment)

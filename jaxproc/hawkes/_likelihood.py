@@ -89,8 +89,7 @@ def baseline_mass(events: Events) -> Float[Array, " cells"]:
 def offspring_mass(decay: Float[Array, ""], events: Events) -> Float[Array, "types types"]:
     """c: what one unit of adjacency adds to the compensator."""
 
-    def inside(columns: tuple[Array, Array]) -> Array:
-        times, until_end = columns
+    def inside(times: Array, until_end: Array) -> Array:
         until_start = jnp.where(times < 0, -times, 0)  # history only
         return -jnp.expm1(-decay * (until_end - until_start)) * jnp.exp(-decay * until_start)
 

@@ -79,6 +79,7 @@ def _integrals(params: Params, events: Events, with_baseline: bool) -> Float[Arr
 
     # Each component carries an equal part of a constant baseline.
     rates = events.mark_mass * params.baseline[:, 0] * with_baseline / len(params.decay)
+    before_first = rates * jnp.maximum(events.shards.min(events.times[0]), 0)
 
     def component(decay: Array, adjacency: Array) -> Array:
         def close(unclosed: Array, pending: Array, columns: Any, real: Array) -> tuple[Array, Array]:
@@ -90,15 +91,12 @@ def _integrals(params: Params, events: Events, with_baseline: bool) -> Float[Arr
             return (adjacency * jnp.matmul(events.mark_moment, sums.T, precision=EXACT)).sum(1)
 
         past = past_of_shard(decay, events)
-        start = (
-            Past(jax.tree.map(children, past.memory), past.time),
-            0 * before_first if events.shards else before_first,
-        )
+        past = past._replace(memory=jax.tree.map(children, past.memory))
+        start = past, jnp.zeros_like(rates) if events.shards else before_first
         columns = stretch, until_start, events.types, events.mask
         unclosed, own = _scan_children_to_come(decay, adjacency, events, close, start, columns)
         return own + _left_open_before(events, before_first, unclosed) if events.shards else own
 
-    before_first = rates * jnp.maximum(-events.shards.max(-events.times[0]), 0)
     return sum_over_components(component, params)
 
 

@@ -96,7 +96,7 @@ def _useful_decays(events: Events) -> tuple[Any, Any]:
     longest = jnp.where(longest > 0, longest, events.exposure.sum())
     gaps = events.clock.since(events.clock.previous()).time
     gaps = jnp.stack([gaps, until_next_shard(events).time]) if events.shards else gaps
-    shortest = -events.shards.max(-jnp.where(events.mask & (gaps > 0), gaps, longest).min())
+    shortest = events.shards.min(jnp.where(events.mask & (gaps > 0), gaps, longest).min())
     return 1 / longest, 1 / jnp.clip(shortest, longest * 1e-15, longest)
 
 

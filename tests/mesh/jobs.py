@@ -118,6 +118,9 @@ def mistakes(mesh, rank):
         ),
         "the fit to go on from": lambda: fitted.fit(X, y).set_params(mesh=mesh).fit(X, y),
         "checksum of .weight": lambda: graphgru.as_windows(y.reshape(50, 2), 2, 1, weight=1 + rank, mesh=mesh),
+        "checksum of .graph": lambda: graphgru.as_windows(
+            y.reshape(50, 2), 2, 1, graph=np.eye(2) if rank else None, mesh=mesh
+        ),
         "is missing or not finite": lambda: hawkes.as_events(np.where(times == 13, np.nan, times), mesh=mesh),
         "its own stretch of time": lambda: hawkes.HawkesProcess(mesh=mesh).fit(-times),
         "whole sequences": lambda: hawkes.as_events(times, sequences=times % 2, start=0, end=20, mesh=mesh),
