@@ -42,6 +42,13 @@ def test_a_hawkes_model_from_several_processes_opens():
     assert "734, 3 types" in model.summary()
 
 
+def test_a_loaded_hawkes_model_moves_its_events_to_the_device_once(monkeypatch):
+    model = jaxproc.load(STORED / "hawkes.npz")
+    first = model.residuals()
+    monkeypatch.delattr("jaxproc.hawkes._event_log.EventLog.to_events")
+    assert_close(model.residuals(), first, 0)
+
+
 def test_encoders_and_odd_settings_are_saved(tmp_path):
     for encoder in hawkes.MarkEncoder(["at", "band"], "note"), fm.FrameEncoder(categorical={"at"}):
         encoder.fit(FRAME).save(tmp_path / "encoder.npz")

@@ -37,6 +37,14 @@ def read_matrix(X: Any, settle_format: bool = False, dtype: Any = None, processe
     return X.toarray() if settle_format and _mostly_filled(X, processes) else X
 
 
+def read_part(X: Any, processes: Processes, settle_format: bool) -> Any:
+    """`read_matrix` for one process's rows. Several processes always settle the format, since they must share it."""
+    processes.require_same({"the number of columns": np.shape(X)[1:]} if processes.several else {})
+    X = read_matrix(X, settle_format or processes.several, processes=processes)
+    processes.require_same({"float type": X.dtype})
+    return X
+
+
 def _mostly_filled(X: Any, processes: Processes) -> bool:
     # The first entries alone often show too many columns in use for the matrix to be dense.
     sampled = not (isinstance(X, np.ndarray) or processes.several)

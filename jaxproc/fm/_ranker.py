@@ -9,7 +9,7 @@ from jaxproc._core.checks import require
 from jaxproc._core.padding import bucket_size
 from jaxproc.fm._batches import find_fields
 from jaxproc.fm._estimator import FMEstimator
-from jaxproc.fm._input import read_counts, read_matrix, read_pairs
+from jaxproc.fm._input import read_counts, read_pairs, read_part
 from jaxproc.fm._rows import as_pairs
 
 
@@ -65,4 +65,4 @@ class FMRanker(FMEstimator):
             held_out = X if X_val is None else self._read(X_val)
             validation = as_pairs(held_out, pairs_val, pad_to=bucket_size(len(pairs_val))), loss
         rows = as_pairs(X, pairs, sample_weight=weights, pad_to=bucket_size(len(pairs)), mesh=self.mesh)
-        return find_fields(read_matrix(X, processes.several, processes=processes), processes), rows, validation
+        return find_fields(read_part(X, processes, False), processes), rows, validation

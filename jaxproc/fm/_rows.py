@@ -13,7 +13,7 @@ from jaxproc._core.padding import bucket_size, close_bucket_size, padded
 from jaxproc._core.processes import Processes, checksums
 from jaxproc._core.shards import ONE_DEVICE, Shards, split_fields
 from jaxproc.fm._batches import find_fields
-from jaxproc.fm._input import column_sums, read_groups, read_matrix, read_pairs, read_targets, read_weights
+from jaxproc.fm._input import column_sums, read_groups, read_pairs, read_part, read_targets, read_weights
 from jaxproc.fm._layout import Layout, lay_out
 from jaxproc.fm._shelves import Shelf, shelves_of
 
@@ -130,7 +130,7 @@ def as_rows(
     shards = Shards.of(mesh)
     with (processes := shards.processes).together():
         processes.require_same({"having y": y is not None, "n_classes": n_classes, "sweeps": sweeps})
-        X = _read_part(X, processes, y is not None)
+        X = read_part(X, processes, y is not None)
         size, weights = _shard_size(X.shape[0], pad_to, shards), read_weights(sample_weight, X.shape[0]).astype(X.dtype)
         if y is None:
             return shards.join(_assemble(X, 1, size, None, weights, shards))
@@ -145,7 +145,7 @@ def as_pairs(
     """Rows for the ranking loss. Each of the (m, 2) `pairs` names a row of X, then one that should score lower."""
     shards = Shards.of(mesh)
     with (processes := shards.processes).together():
-        X = _read_part(X, processes, True)
+        X = read_part(X, processes, True)
         pairs = read_pairs(pairs, X.shape[0])
         X, weights = X[pairs.ravel()], read_weights(sample_weight, len(pairs)).astype(X.dtype)
         processes.require_own_parts(_numbers_in(X))
@@ -190,13 +190,6 @@ def checksum_of(rows: Rows, X: Any) -> int:
         y, weights = jax.tree.map(lambda part: part[mask], (y, weights))
         rows = _assemble(X, 1, bucket_size(len(weights)), y, weights, ONE_DEVICE)[0]
     return hash(sum(shards.processes.gather(checksums((rows.shelves, rows.y, rows.weights))), ()))
-
-
-def _read_part(X: Any, processes: Processes, to_fit: bool) -> Any:
-    processes.require_same({"the number of columns": np.shape(X)[1:]} if processes.several else {})
-    X = read_matrix(X, to_fit or processes.several, processes=processes)
-    processes.require_same({"float type": X.dtype})
-    return X
 
 
 def _numbers_in(X: Any) -> Any:

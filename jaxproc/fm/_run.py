@@ -81,7 +81,7 @@ class Run:
         return _STACKS.get(self) or stacks(self.draws, n_entries)
 
     def on(self, checksum: int | None) -> "Run":
-        """The run, ready to go on with the rows that have this checksum. SGD, which keeps no draws, needs none."""
+        """The run, ready to go on with the rows that have this checksum. Only MCMC, which keeps draws, needs one."""
         return self if checksum == self.checksum else replace(self, kept={}, checksum=checksum, since=self.steps)
 
     def go_on(

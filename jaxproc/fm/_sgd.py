@@ -107,9 +107,8 @@ def sgd_epoch(key: Array, state: SGDState, rows: Rows) -> tuple[SGDState, StepIn
     params, optimizer_state = shards.first((params, optimizer_state))
     cutpoints = improve_cutpoints(state.cutpoints, predict(params, rows), rows)
     state = replace(state, params=params, cutpoints=cutpoints, optimizer_state=optimizer_state)
-    return state, StepInfo.of(
-        shards.sum(objectives.sum()) + 0 * params.V.sum()
-    )  # the last step may be the one that fails
+    objective = shards.sum(objectives.sum()) + 0 * params.V.sum()  # the last step may be the one that fails
+    return state, StepInfo.of(objective)
 
 
 def _shuffled(key: Array, size: int, steps: int) -> Array:

@@ -20,7 +20,7 @@ from jaxproc.fm._blocks import over_draws
 from jaxproc.fm._draws import scores
 from jaxproc.fm._estimator import FMEstimator
 from jaxproc.fm._gibbs import Prior, gibbs_init
-from jaxproc.fm._input import as_matrix, read_counts, read_groups, read_matrix
+from jaxproc.fm._input import as_matrix, read_counts, read_groups, read_part
 from jaxproc.fm._inspection import split_r_hat
 from jaxproc.fm._predict import Params
 from jaxproc.fm._rows import Rows, checksum_of, rows_to_fit, rows_to_predict
@@ -57,7 +57,8 @@ class SupervisedFM(FMEstimator):
         processes = self._processes
         with processes.together():
             X, fields, rows, validation = self._read_for_fit(X, y, sample_weight, X_val, y_val)
-        self._train(fields, rows, checksum_of(rows, X), validation, self._thinning(rows))
+        checksum = checksum_of(rows, X) if self.solver == "mcmc" else None
+        self._train(fields, rows, checksum, validation, self._thinning(rows))
 
         self.r_hat_ = np.nan
         if self.solver == "mcmc" and self.n_chains > 1 and len(self._run.kept) >= 4:
@@ -157,8 +158,10 @@ class SupervisedFM(FMEstimator):
         return aside
 
     def _validation(self, X: Any, y: np.ndarray, weights: np.ndarray) -> tuple[Rows, Callable[[np.ndarray], float]]:
+        processes = self._processes
+
         def loss(responses: np.ndarray) -> float:
-            return float(self._processes.mean(self._losses(responses[: len(y)], y), weights))
+            return float(processes.mean(self._losses(responses[: len(y)], y), weights))
 
         return jax.device_put(rows_to_predict(X, bucket_size(len(y)))), loss
 
@@ -185,8 +188,7 @@ def _settled(X: Any, y: np.ndarray, weights: np.ndarray, processes: Processes) -
     repeated = not fractions and total <= max(2 * count, 10_000)
     rows = np.repeat(np.arange(len(y)), weights.astype(int)) if repeated else np.flatnonzero(weights)
     weights = np.ones(len(y)) if repeated else weights
-    X = read_matrix(X if np.array_equal(rows, np.arange(len(y))) else X[rows], True, processes=processes)
-    processes.require_same({"float type": X.dtype})
+    X = read_part(X if np.array_equal(rows, np.arange(len(y))) else X[rows], processes, True)
     y, weights, mixture = y[rows], weights[rows], np.random.default_rng(0).uniform(1, 2, X.shape[1] + 2)
     prints = (X * mixture[2:]).sum(1) if isinstance(X, np.ndarray) else X @ mixture[2:]
     order = np.argsort(np.sin(1e6 * (prints + mixture[0] * y.astype(X.dtype) + mixture[1] * weights)))

@@ -373,6 +373,9 @@ class HawkesProcess(Saveable, BaseEstimator):
         return log, self._on_devices(log, split)
 
     def _on_devices(self, log: EventLog, split: bool) -> Events:
+        """The training events are kept once they are made, unless there is a mesh, which could not be pickled."""
+        if log is self._log and self._events is None and self.mesh is None:
+            self._events = log.to_bucketed_events()
         if log is self._log and self._events is not None:
             return self._events
         return log.to_bucketed_events(self._own_shards() if split else ONE_DEVICE)

@@ -13,6 +13,9 @@ from jaxproc._core.processes import Processes
 from jaxproc.hawkes._event_log import ROUNDING, EventLog, Labels
 from jaxproc.hawkes._times import elapsed
 
+# In roundings of a time. Windows that are closer than this were meant to meet.
+_LEAST_GAP = 1e6
+
 
 class _Stretch(NamedTuple):
     """A process's own window and its first and last event, on the common clock. NaN if it has no events."""
@@ -94,4 +97,4 @@ def _following_on(log: EventLog, start: float, end: float, processes: Processes)
 def _has_gap(earlier: _Stretch, later: _Stretch, slack: float) -> bool:
     """Between edges that the caller chose. By default an edge is on an event, and says nothing of what was observed."""
     on_events = earlier.last >= earlier.end - slack or later.first <= later.start + slack
-    return not on_events and later.start - earlier.end > 1e6 * slack
+    return not on_events and later.start - earlier.end > _LEAST_GAP * slack
