@@ -4,20 +4,8 @@ Import the family you need: `jaxproc.hawkes`, `jaxproc.fm` or `jaxproc.graphgru`
 results, and `jaxproc.load` reads a saved model. `jaxproc.reference` holds the same maths in plain NumPy.
 """
 
-from typing import TYPE_CHECKING, Any
+lazy from jaxproc._core.inputs.checks import RowError
+lazy from jaxproc._saving import load
 
 __version__ = "0.1.0"
-
-if TYPE_CHECKING:
-    from jaxproc._core.model_files import load
-else:
-
-    def __getattr__(name: str) -> Any:
-        if name != "load":
-            raise AttributeError(f"module 'jaxproc' has no attribute {name!r}")
-        from jaxproc._core.model_files import load
-
-        return load
-
-
-__all__ = ["load"]
+__all__ = ["RowError", "load"]

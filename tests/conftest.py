@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from jaxproc._core.slabs import SLAB_NUMBERS
+from jaxproc._core.arrays.chunks import CHUNK_NUMBERS
 
 # The suite's time is mostly compilation, which XLA's older code generator halves. Later releases drop the flag.
 # Set XLA_FLAGS, even to nothing, to test with the default one.
@@ -40,13 +40,13 @@ def _release_compiled_code():
 
 @pytest.fixture
 def form_for(monkeypatch):
-    """Makes the kernels take the form that they have on a back end, and if asked, cut small arrays into slabs."""
+    """Makes the kernels take the form that they have on a back end, and if asked, cut small arrays into chunks."""
 
-    def choose(backend, slab_numbers=None):
+    def choose(backend, chunk_numbers=None):
         jax.clear_caches()
         monkeypatch.setattr(jax, "default_backend", lambda: backend)
-        for name in SLAB_NUMBERS if slab_numbers else ():
-            monkeypatch.setitem(SLAB_NUMBERS, name, slab_numbers)
+        for name in CHUNK_NUMBERS if chunk_numbers else ():
+            monkeypatch.setitem(CHUNK_NUMBERS, name, chunk_numbers)
 
     yield choose
     jax.clear_caches()

@@ -11,8 +11,8 @@ import pytest
 from scipy import stats
 
 from jaxproc import fm, graphgru, hawkes
-from jaxproc._core.indexing import rank_by
-from jaxproc._core.native import native
+from jaxproc._core.arrays.indexing import rank_by
+from jaxproc._core.xla.native import native
 from jaxproc.reference import hawkes as reference
 from tests.fm.data import mixed
 from tests.hawkes.data import random_params, random_rows

@@ -8,7 +8,7 @@ import pytest
 
 import jaxproc
 from jaxproc import fm, hawkes
-from jaxproc._core.model_files import FORMAT
+from jaxproc._migrations import FORMAT
 from tests.helpers import assert_close
 from tests.models import FOLDER, FRAME, KINDS, MATRIX, PAIRS, SERIES, Y, answers
 

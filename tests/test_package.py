@@ -12,7 +12,7 @@ from matplotlib import pyplot
 
 import jaxproc
 from jaxproc import fm, graphgru, hawkes, plots, tables
-from jaxproc._core import code_space
+from jaxproc._core.xla import code_space
 
 ROOT = Path(__file__).parents[1]
 HEAVY = {"flax", "sklearn", "matplotlib", "duckdb", "narwhals", "optax", "jaxproc.reference"}

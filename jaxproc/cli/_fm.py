@@ -10,10 +10,10 @@ from sklearn import metrics
 from sklearn.base import clone, is_classifier
 
 import jaxproc
-from jaxproc._core.checks import RowError, require, require_count
-from jaxproc._core.labels import as_text, is_missing
+from jaxproc._core.inputs.checks import RowError, require, require_count
+from jaxproc._core.inputs.labels import as_text, is_missing
+from jaxproc._core.inputs.zones import on_the_clock
 from jaxproc._core.text import aligned
-from jaxproc._core.zones import on_the_clock
 from jaxproc.cli._output import Folder, deliver, report, say
 from jaxproc.fm import FMClassifier, FMRanker, FMRegressor, FrameEncoder
 from jaxproc.tables import Table, read_libsvm, read_table

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxproc._core.checks import require
+from jaxproc._core.inputs.checks import require
 from jaxproc.cli._output import Folder, deliver, report, say
 from jaxproc.cli._series_files import Frame, edges_file, series_file, stations_file
 from jaxproc.graphgru import Forecaster

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxproc._core.checks import RowError, require_count
+from jaxproc._core.inputs.checks import RowError, require_count
 from jaxproc._core.text import aligned
 from jaxproc.cli._output import Folder, report
 from jaxproc.hawkes import HawkesProcess

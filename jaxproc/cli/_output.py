@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
-from jaxproc._core.atomic import replacing
+from jaxproc._core.model_files.atomic import replacing
 from jaxproc.tables import as_csv, plain_values
 
 _INPUTS = "file", "model", "stations", "edges", "covariates"

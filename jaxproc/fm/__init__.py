@@ -7,9 +7,6 @@
 2.0
 """
 
-from typing import TYPE_CHECKING
-
-from jaxproc._core.lazy import lazy_exports
 from jaxproc._core.status import Status
 from jaxproc.fm._als import ALSState, als_init, als_step
 from jaxproc.fm._gibbs import GibbsState, Prior, gibbs_init, gibbs_step
@@ -18,24 +15,11 @@ from jaxproc.fm._loss import StepInfo, loss, predict_proba
 from jaxproc.fm._predict import Params, predict
 from jaxproc.fm._rows import Rows, as_pairs, as_rows
 from jaxproc.fm._sgd import SGDState, sgd_epoch, sgd_init
-
-if TYPE_CHECKING:
-    from jaxproc.fm._classifier import FMClassifier
-    from jaxproc.fm._encoder import FrameEncoder
-    from jaxproc.fm._layer import FM
-    from jaxproc.fm._ranker import FMRanker
-    from jaxproc.fm._regressor import FMRegressor
-else:
-    __getattr__ = lazy_exports(
-        __name__,
-        {
-            "FM": "_layer",
-            "FMClassifier": "_classifier",
-            "FMRanker": "_ranker",
-            "FMRegressor": "_regressor",
-            "FrameEncoder": "_encoder",
-        },
-    )
+lazy from jaxproc.fm._classifier import FMClassifier
+lazy from jaxproc.fm._encoder import FrameEncoder
+lazy from jaxproc.fm._layer import FM
+lazy from jaxproc.fm._ranker import FMRanker
+lazy from jaxproc.fm._regressor import FMRegressor
 
 __all__ = [
     "FM",

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxproc._core.shard_maps import on_each_shard
+from jaxproc._core.distribution.shard_maps import on_each_shard
 from jaxproc.fm._batch_update import Coordinates
 from jaxproc.fm._cutpoints import Cutpoints, improve_cutpoints
 from jaxproc.fm._loss import StepInfo, total_deviance

@@ -17,10 +17,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxproc._core.backend import on_cpu, unfused
-from jaxproc._core.indexing import EXACT, accumulate, add_at, take
-from jaxproc._core.shards import Shards
-from jaxproc._core.slabs import scan_slabs, update_slabs
+from jaxproc._core.arrays.chunks import scan_chunks, update_chunks
+from jaxproc._core.arrays.indexing import EXACT, accumulate, add_at, take
+from jaxproc._core.distribution.shards import Shards
+from jaxproc._core.xla.backend import on_cpu, unfused
 from jaxproc.fm._layout import Tier, Tiles
 
 
@@ -71,20 +71,20 @@ def update_batch(
     vectors = own.value[:, 1:]
     (n_slots, width), length = vectors.shape, tiles.scaled.shape[1]
     narrow = by_row is None and tiles.rows is not None
-    # A dense column's tiles are the rows as they lie. A broad batch looks its rows up a slab at a time.
+    # A dense column's tiles are the rows as they lie. A broad batch looks its rows up a chunk at a time.
     if tiles.rows is None:
         in_tiles = jax.tree.map(lambda part: part.reshape(-1, length, *part.shape[1:]), running)
     else:
         in_tiles = _at_rows(running, tiles.rows) if narrow else None
 
-    def add_products(products: _Products, slab: tuple[Tiles, Running | None], real: Array) -> tuple[_Products, None]:
-        tiles, rows = slab
+    def add_products(products: _Products, chunk: tuple[Tiles, Running | None], real: Array) -> tuple[_Products, None]:
+        tiles, rows = chunk
         new = _products(rows or _at_rows(running, tiles.rows), tiles, vectors, real)
         add = partial(accumulate, ids=tiles.slots, most=len(roots) // length)
         return jax.tree.map(add, products, new), None
 
     zeros = _Products(*(jnp.zeros((n_slots, *[width] * axes), roots.dtype) for axes in (0, 1, 1, 2)))
-    products, _ = scan_slabs(add_products, zeros, (tiles, in_tiles), width * length)
+    products, _ = scan_chunks(add_products, zeros, (tiles, in_tiles), width * length)
     changes = _changes_in_turn(shards.sum(products), squares, own, stride)
 
     def apply(running: Running, entries: Any) -> Running:
@@ -95,12 +95,12 @@ def update_batch(
 
     entries = tiles.slots[:, None], tiles.values, tiles.scaled
     if by_row is not None:  # in the rows' own order, which needs no scatter
-        running = update_slabs(apply, running, (*by_row, _times(by_row[1], roots)), 2)
+        running = update_chunks(apply, running, (*by_row, _times(by_row[1], roots)), 2)
     elif narrow:
         effect = _effect(changes, in_tiles.sums, *entries)
         running = jax.tree.map(lambda whole, part: add_at(whole, tiles.rows, part), running, effect)
     else:
-        in_tiles = update_slabs(apply, in_tiles, entries, 2 * length)
+        in_tiles = update_chunks(apply, in_tiles, entries, 2 * length)
         running = jax.tree.map(lambda new, old: new.reshape(old.shape), in_tiles, running)
     return running, jnp.column_stack(changes[:2])
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxproc._core.checks import require_memory
-from jaxproc._core.processes import Processes
+from jaxproc._core.distribution.processes import Processes
+from jaxproc._core.inputs.checks import require_memory
 from jaxproc.fm._input import column_counts
 
 # A batch in this part of the rows is cheaper to run over all of them than to look its own rows up.

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from scipy.sparse import csr_array
 
-from jaxproc._core.checks import require, rows_counted_from
-from jaxproc._core.padding import bucket_size
+from jaxproc._core.arrays.padding import bucket_size
+from jaxproc._core.inputs.checks import require, rows_counted_from
 from jaxproc.fm._draws import Stack, part_of_mean
 from jaxproc.fm._input import read_matrix
 from jaxproc.fm._rows import Rows, rows_to_predict

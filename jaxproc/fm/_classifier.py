@@ -10,8 +10,8 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from jaxproc._core.checks import require
-from jaxproc._core.labels import is_missing
+from jaxproc._core.inputs.checks import require
+from jaxproc._core.inputs.labels import is_missing
 from jaxproc.fm._supervised import SupervisedFM, tails
 
 _MOST_CLASSES = 100

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxtyping import Array, Float
 
-from jaxproc._core.indexing import EXACT, sum_by
+from jaxproc._core.arrays.indexing import EXACT, sum_by
 from jaxproc.fm._probit import Interval
 from jaxproc.fm._rows import Rows
 

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxproc._core.indexing import EXACT
-from jaxproc._core.padding import close_bucket_size
+from jaxproc._core.arrays.indexing import EXACT
+from jaxproc._core.arrays.padding import close_bucket_size
 from jaxproc.fm._predict import Params, by_order, scores_of
 from jaxproc.fm._probit import class_probabilities
 from jaxproc.fm._rows import Rows

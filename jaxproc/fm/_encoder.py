@@ -5,20 +5,20 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_array
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from jaxproc._core.checks import require, require_length
-from jaxproc._core.frames import column, column_names, zone_of
-from jaxproc._core.labels import as_text, find_among
-from jaxproc._core.model_files import Saveable
-from jaxproc._core.zones import on_the_clock
+from jaxproc._core.inputs.checks import require, require_length
+from jaxproc._core.inputs.frames import column, column_names, zone_of
+from jaxproc._core.inputs.labels import as_text, find_among
+from jaxproc._core.inputs.zones import on_the_clock
+from jaxproc._saving import Saveable
 from jaxproc.fm._crosses import find_crosses
 from jaxproc.fm._input import read_counts
 from jaxproc.fm._variables import Categories, Scaled, encodings_of
 
 
-class FrameEncoder(Saveable, TransformerMixin, BaseEstimator):
+class FrameEncoder(TransformerMixin, Saveable):
     """Encodes a pandas or Polars frame, or a dict of columns. Later frames are matched by column name.
 
     Text and categories become one-hot fields, with a feature for missing values and one for unseen ones. Numbers

@@ -7,18 +7,17 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxproc._core.checks import require, require_count, require_length, require_memory
-from jaxproc._core.code_space import make_room_for_code
-from jaxproc._core.frames import column, column_names, is_frame
-from jaxproc._core.model_files import Saveable
-from jaxproc._core.padding import bucket_size, close_bucket_size
-from jaxproc._core.processes import Processes, checksums
-from jaxproc._core.seeds import seed_of
-from jaxproc._core.shards import Shards
+from jaxproc._core.arrays.padding import bucket_size, close_bucket_size
+from jaxproc._core.distribution.processes import Processes, checksums
+from jaxproc._core.distribution.shards import Shards
+from jaxproc._core.inputs.checks import require, require_count, require_length, require_memory
+from jaxproc._core.inputs.frames import column, column_names, is_frame
+from jaxproc._core.inputs.seeds import seed_of
+from jaxproc._core.xla.code_space import make_room_for_code
+from jaxproc._saving import Saveable
 from jaxproc.fm._blocks import mean_response, over_draws
 from jaxproc.fm._draws import responses
 from jaxproc.fm._encoder import FrameEncoder
@@ -32,7 +31,7 @@ from jaxproc.fm._sgd import sgd_init
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class FMEstimator(Saveable, BaseEstimator):
+class FMEstimator(Saveable):
     """The settings and results of every FM estimator.
 
     X is an array, a SciPy sparse matrix, or a pandas or Polars frame, which goes through `FrameEncoder`.

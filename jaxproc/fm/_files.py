@@ -4,8 +4,8 @@ from typing import Any
 
 import jax
 
-from jaxproc._core.codec import Fields, Kind, built, fields_of
-from jaxproc._core.labels import plain_labels
+from jaxproc._core.inputs.labels import plain_labels
+from jaxproc._core.model_files.codec import Fields, Kind, built, fields_of
 from jaxproc.fm._als import ALSState
 from jaxproc.fm._classifier import FMClassifier
 from jaxproc.fm._encoder import FrameEncoder

@@ -14,8 +14,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxproc._core.indexing import sum_by, take
-from jaxproc._core.shard_maps import on_each_shard
+from jaxproc._core.arrays.indexing import sum_by, take
+from jaxproc._core.distribution.shard_maps import on_each_shard
 from jaxproc.fm._batch_update import Coordinates
 from jaxproc.fm._cutpoints import Cutpoints, draw_cutpoints
 from jaxproc.fm._loss import StepInfo, total_deviance

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxproc._core.checks import RowError, require
-from jaxproc._core.dtypes import float_dtype
-from jaxproc._core.labels import encode
-from jaxproc._core.processes import ALONE, Processes
+from jaxproc._core.arrays.dtypes import float_dtype
+from jaxproc._core.distribution.processes import ALONE, Processes
+from jaxproc._core.inputs.checks import RowError, require
+from jaxproc._core.inputs.labels import encode
 
 _DENSE = 0.9
 

@@ -18,10 +18,10 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from jaxproc._core.backend import unfused
-from jaxproc._core.indexing import EXACT
-from jaxproc._core.shard_maps import by_batch, left_to_xla
-from jaxproc._core.slabs import scan_slabs
+from jaxproc._core.arrays.chunks import scan_chunks
+from jaxproc._core.arrays.indexing import EXACT
+from jaxproc._core.distribution.shard_maps import by_batch, left_to_xla
+from jaxproc._core.xla.backend import unfused
 
 # A row of up to this many entries is one pass. A longer one is a loop, or compiling would be slow.
 _FUSED_ENTRIES = 16
@@ -69,7 +69,7 @@ def _interactions(orders: Any, vectors: Any, rows: tuple[Array | None, Array]) -
         term = _dense if indices is None else partial(_sparse, indices)
         return reduce(jnp.add, (term(values.astype(dtype), order, V.astype(dtype)) for order, V in factors))
 
-    return _by_slabs(of_rows, rows, max(V[0].size for V in vectors) + rows[1].shape[-1])
+    return _by_chunks(of_rows, rows, max(V[0].size for V in vectors) + rows[1].shape[-1])
 
 
 def sum_of_vectors(V: Float[Array, "features rank"], indices: Array | None, values: Array) -> Float[Array, "rows rank"]:
@@ -129,13 +129,13 @@ def _sum_over_rank(terms: Float[Array, "rows rank ..."]) -> Array:
     return jnp.matmul(terms, jnp.ones(rank, terms.dtype), precision=EXACT)
 
 
-def _by_slabs(of_rows: Callable[..., Array], parts: tuple[Array | None, Array], numbers_per_row: int) -> Array:
+def _by_chunks(of_rows: Callable[..., Array], parts: tuple[Array | None, Array], numbers_per_row: int) -> Array:
     shape = parts[1].shape[:-1]
     rows = jax.tree.map(lambda part: part.reshape(math.prod(shape), part.shape[-1]), parts)
-    if left_to_xla(parts):  # to cut slabs from rows that are split, it would gather them
+    if left_to_xla(parts):  # to cut chunks from rows that are split, it would gather them
         results = of_rows(*rows)
     else:
-        results = scan_slabs(lambda _, slab, real: (None, of_rows(*slab)), None, rows, numbers_per_row)[1]
+        results = scan_chunks(lambda _, chunk, real: (None, of_rows(*chunk)), None, rows, numbers_per_row)[1]
     return results.reshape(shape + results.shape[1:])
 
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxproc._core.padding import bucket_size, close_bucket_size, padded
-from jaxproc._core.processes import Processes
-from jaxproc._core.shards import Shards, split_fields
-from jaxproc._core.slabs import divisible_size
+from jaxproc._core.arrays.chunks import divisible_size
+from jaxproc._core.arrays.padding import bucket_size, close_bucket_size, padded
+from jaxproc._core.distribution.processes import Processes
+from jaxproc._core.distribution.shards import Shards, split_fields
 from jaxproc.fm._batches import BROAD, find_batches
 
 # A column's entries are summed in tiles of this many. XLA makes slower code for fewer.
@@ -56,7 +56,7 @@ class Tier(NamedTuple):
 class Layout(NamedTuple):
     tiers: tuple[Tier, ...]
     roots: Any
-    """Of the rows' weights. The rows are padded to fill tiles and slabs."""
+    """Of the rows' weights. The rows are padded to fill tiles and chunks."""
 
 
 def lay_out(X: Any, fields: np.ndarray, weights: np.ndarray, squares: Any, size: int, shards: Shards) -> list[Layout]:

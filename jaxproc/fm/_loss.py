@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxproc._core.shard_maps import on_each_shard, rows_on_each_shard
+from jaxproc._core.distribution.shard_maps import on_each_shard, rows_on_each_shard
 from jaxproc._core.status import Status
 from jaxproc.fm._predict import Params, predict
 from jaxproc.fm._probit import Interval, class_probabilities

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxproc._core.shard_maps import rows_on_each_shard
+from jaxproc._core.distribution.shard_maps import rows_on_each_shard
 from jaxproc.fm._interaction import Factors, interactions, sum_of_vectors
 from jaxproc.fm._rows import Rows
 

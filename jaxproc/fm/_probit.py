@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax.scipy.special import erfc, ndtr, ndtri
 from jaxtyping import Array, Float, Int
 
-from jaxproc._core.backend import unfused
-from jaxproc._core.indexing import take
+from jaxproc._core.arrays.indexing import take
+from jaxproc._core.xla.backend import unfused
 
 # Past this many standard deviations float32 underflows. There the tail is near enough exponential, and is rescaled.
 _FAR = 10.0

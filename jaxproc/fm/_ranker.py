@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxproc._core.checks import require
-from jaxproc._core.padding import bucket_size
+from jaxproc._core.arrays.padding import bucket_size
+from jaxproc._core.inputs.checks import require
 from jaxproc.fm._batches import find_fields
 from jaxproc.fm._estimator import FMEstimator
 from jaxproc.fm._input import read_counts, read_pairs, read_part

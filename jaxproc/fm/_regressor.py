@@ -7,7 +7,7 @@ from scipy.special import ndtr, ndtri
 from sklearn.base import RegressorMixin
 from sklearn.utils import check_array
 
-from jaxproc._core.checks import require
+from jaxproc._core.inputs.checks import require
 from jaxproc.fm._supervised import SupervisedFM, tails
 
 

@@ -7,11 +7,11 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxproc._core.dtypes import float_dtype
-from jaxproc._core.indexing import total
-from jaxproc._core.padding import bucket_size, close_bucket_size, padded
-from jaxproc._core.processes import Processes, checksums
-from jaxproc._core.shards import ONE_DEVICE, Shards, split_fields
+from jaxproc._core.arrays.dtypes import float_dtype
+from jaxproc._core.arrays.indexing import total
+from jaxproc._core.arrays.padding import bucket_size, close_bucket_size, padded
+from jaxproc._core.distribution.processes import Processes, checksums
+from jaxproc._core.distribution.shards import ONE_DEVICE, Shards, split_fields
 from jaxproc.fm._batches import find_fields
 from jaxproc.fm._input import column_sums, read_groups, read_pairs, read_part, read_targets, read_weights
 from jaxproc.fm._layout import Layout, lay_out

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
-from jaxproc._core.dtypes import float_dtype
-from jaxproc._core.processes import Processes
+from jaxproc._core.arrays.dtypes import float_dtype
+from jaxproc._core.distribution.processes import Processes
 from jaxproc.fm._input import column_sums
 from jaxproc.fm._predict import Params
 

@@ -13,9 +13,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxproc._core.indexing import take
-from jaxproc._core.shard_maps import on_each_shard
-from jaxproc._core.shards import Shards
+from jaxproc._core.arrays.indexing import take
+from jaxproc._core.distribution.shard_maps import on_each_shard
+from jaxproc._core.distribution.shards import Shards
 from jaxproc.fm._cutpoints import Cutpoints, improve_cutpoints
 from jaxproc.fm._interaction import interaction_gathered
 from jaxproc.fm._loss import StepInfo, deviances

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxproc._core.dtypes import float_dtype
-from jaxproc._core.padding import close_bucket_size, padded
-from jaxproc._core.shards import Shards
+from jaxproc._core.arrays.dtypes import float_dtype
+from jaxproc._core.arrays.padding import close_bucket_size, padded
+from jaxproc._core.distribution.shards import Shards
 
 # Each kind of row is up to four times as long as the one before.
 _KINDS = 16

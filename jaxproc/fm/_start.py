@@ -9,7 +9,7 @@ import numpy as np
 from jax.scipy.special import ndtri
 from jaxtyping import Array, Float
 
-from jaxproc._core.indexing import sum_by
+from jaxproc._core.arrays.indexing import sum_by
 from jaxproc.fm._predict import Params
 from jaxproc.fm._rows import Rows
 

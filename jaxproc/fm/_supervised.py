@@ -9,11 +9,11 @@ import numpy as np
 from sklearn.utils import column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
-from jaxproc._core.checks import require, require_length, require_level
-from jaxproc._core.labels import is_missing
-from jaxproc._core.padding import bucket_size
-from jaxproc._core.processes import Processes
-from jaxproc._core.shards import Shards
+from jaxproc._core.arrays.padding import bucket_size
+from jaxproc._core.distribution.processes import Processes
+from jaxproc._core.distribution.shards import Shards
+from jaxproc._core.inputs.checks import require, require_length, require_level
+from jaxproc._core.inputs.labels import is_missing
 from jaxproc.fm._als import als_init
 from jaxproc.fm._batches import find_fields
 from jaxproc.fm._blocks import over_draws

@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxproc._core.indexing import take
-from jaxproc._core.shard_maps import on_each_shard
-from jaxproc._core.shards import split_fields
+from jaxproc._core.arrays.indexing import take
+from jaxproc._core.distribution.shard_maps import on_each_shard
+from jaxproc._core.distribution.shards import split_fields
 from jaxproc.fm._batch_update import Coordinates, Running, update_batch
 from jaxproc.fm._predict import Params, predict, row_sums
 from jaxproc.fm._rows import Rows

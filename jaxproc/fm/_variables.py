@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from jaxproc._core.checks import require
-from jaxproc._core.frames import column, is_categorical, numbers
-from jaxproc._core.labels import as_text, encode, find_among, is_missing
+from jaxproc._core.inputs.checks import require
+from jaxproc._core.inputs.frames import column, is_categorical, numbers
+from jaxproc._core.inputs.labels import as_text, encode, find_among, is_missing
 
 _MOST_BINS = 20
 _MOST_LEVELS = 32

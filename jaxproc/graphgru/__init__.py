@@ -9,32 +9,16 @@
 ((1, 10, 2, 8), (2, 1, 2, 8))
 """
 
-from typing import TYPE_CHECKING
-
-from jaxproc._core.lazy import lazy_exports
 from jaxproc.graphgru._cell import CellParams, cell, init_cell, scan
 from jaxproc.graphgru._graphs import Attention, Dense, EdgeList, Graph, LowRank, Neighbours, nearest_neighbours
 from jaxproc.graphgru._windows import Windows, as_windows
-
-if TYPE_CHECKING:
-    from jaxproc.graphgru._backtest import Backtest
-    from jaxproc.graphgru._edges import AttentionEdges, LearnedEdges, LowRankEdges
-    from jaxproc.graphgru._forecaster import Forecaster
-    from jaxproc.graphgru._module import GraphGRU
-    from jaxproc.graphgru._network import Design, forecast
-    from jaxproc.graphgru._rain import Rain, simulate_rain
-    from jaxproc.graphgru._training import TrainState, train_init, train_step
-else:
-    _LAZY = {
-        "_backtest": ["Backtest"],
-        "_edges": ["AttentionEdges", "LearnedEdges", "LowRankEdges"],
-        "_forecaster": ["Forecaster"],
-        "_module": ["GraphGRU"],
-        "_network": ["Design", "forecast"],
-        "_rain": ["Rain", "simulate_rain"],
-        "_training": ["TrainState", "train_init", "train_step"],
-    }
-    __getattr__ = lazy_exports(__name__, {name: module for module, names in _LAZY.items() for name in names})
+lazy from jaxproc.graphgru._backtest import Backtest
+lazy from jaxproc.graphgru._edges import AttentionEdges, LearnedEdges, LowRankEdges
+lazy from jaxproc.graphgru._forecaster import Forecaster
+lazy from jaxproc.graphgru._module import GraphGRU
+lazy from jaxproc.graphgru._network import Design, forecast
+lazy from jaxproc.graphgru._rain import Rain, simulate_rain
+lazy from jaxproc.graphgru._training import TrainState, train_init, train_step
 
 __all__ = [
     "Attention",

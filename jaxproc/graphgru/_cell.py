@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Float
 
-from jaxproc._core.backend import on_cpu
-from jaxproc._core.shard_maps import by_batch
+from jaxproc._core.distribution.shard_maps import by_batch
+from jaxproc._core.xla.backend import on_cpu
 from jaxproc.graphgru._graphs import Graph, as_graph, check_nodes
 
 

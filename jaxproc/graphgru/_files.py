@@ -1,6 +1,6 @@
 """What a saved forecaster holds: its settings, its weights, and the series that backtests and warm starts build on."""
 
-from jaxproc._core.codec import Kind
+from jaxproc._core.model_files.codec import Kind
 from jaxproc.graphgru._forecaster import Forecaster
 from jaxproc.graphgru._graphs import Dense, EdgeList, Neighbours
 from jaxproc.graphgru._network import Design

@@ -9,15 +9,14 @@ from typing import Any, Literal, NamedTuple, Self
 import jax
 import numpy as np
 from scipy.sparse import csr_array
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from jaxproc._core.checks import require, require_count, require_level, require_memory
-from jaxproc._core.code_space import make_room_for_code
-from jaxproc._core.model_files import Saveable
-from jaxproc._core.processes import checksums
-from jaxproc._core.seeds import seed_of
-from jaxproc._core.shards import Shards
+from jaxproc._core.distribution.processes import checksums
+from jaxproc._core.distribution.shards import Shards
+from jaxproc._core.inputs.checks import require, require_count, require_level, require_memory
+from jaxproc._core.inputs.seeds import seed_of
+from jaxproc._core.xla.code_space import make_room_for_code
+from jaxproc._saving import Saveable
 from jaxproc.graphgru._backtest import Backtest, score
 from jaxproc.graphgru._baselines import Task
 from jaxproc.graphgru._network import Design, edge_weights, forecast
@@ -52,7 +51,7 @@ class Outlook(NamedTuple):
 
 
 @dataclass(eq=False, repr=False)
-class Forecaster(Saveable, BaseEstimator):
+class Forecaster(Saveable):
     """Forecasts many linked series at once with a GraphGRU.
 
     A series is an array, (time, nodes) or (time, nodes, variables); a wide frame, with a column for each station; or

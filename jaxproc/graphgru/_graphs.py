@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxproc._core.checks import require
-from jaxproc._core.slabs import scan_slabs
+from jaxproc._core.arrays.chunks import scan_chunks
+from jaxproc._core.inputs.checks import require
 
 Features = Float[Array, "nodes batch width"]
 
@@ -77,14 +77,14 @@ class Attention(NamedTuple):
         return _attention(*self._queries_and_keys(features))
 
     def mix(self, features: Features) -> Features:
-        """A slab of targets at a time, so that the scores stay in the cache."""
+        """A chunk of targets at a time, so that the scores stay in the cache."""
         features = features.swapaxes(0, 1)
         queries, keys = self._queries_and_keys(features)
 
         def messages(_: None, queries: Array, real: Array) -> tuple[None, Array]:
             return None, (_attention(queries.swapaxes(0, 1), keys) @ features).swapaxes(0, 1)
 
-        return scan_slabs(messages, None, queries.swapaxes(0, 1), keys.shape[0] * keys.shape[1])[1]
+        return scan_chunks(messages, None, queries.swapaxes(0, 1), keys.shape[0] * keys.shape[1])[1]
 
     def _queries_and_keys(self, features: Array) -> tuple[Array, Array]:
         query, key, node_query, node_key = (part.astype(features.dtype) for part in self)

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from jaxproc._core.shard_maps import on_each_shard
+from jaxproc._core.distribution.shard_maps import on_each_shard
 from jaxproc.graphgru._graphs import Attention
 from jaxproc.graphgru._module import GraphGRU
 from jaxproc.graphgru._windows import Batch, Windows

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from jaxproc._core.shards import ONE_DEVICE, Shards
+from jaxproc._core.distribution.shards import ONE_DEVICE, Shards
 from jaxproc.graphgru._network import Design
 from jaxproc.graphgru._windows import Windows, as_windows
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.fft import fftfreq, irfft2, rfft2, rfftfreq
 from scipy.ndimage import map_coordinates
 
-from jaxproc._core.checks import require, require_count
+from jaxproc._core.inputs.checks import require, require_count
 
 _KM_PER_DEGREE = 111.2
 _CELLS_PER_SHOWER = 4

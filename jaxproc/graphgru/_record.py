@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxproc._core.labels import as_text
+from jaxproc._core.inputs.labels import as_text
 from jaxproc.graphgru._series import Series, read_series
 from jaxproc.graphgru._timeline import show
 

@@ -9,10 +9,10 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from jaxproc._core.checks import RowError, require, require_memory
-from jaxproc._core.frames import column, is_frame, numbers, zone_of
-from jaxproc._core.labels import as_text, encode, find_among, is_missing
-from jaxproc._core.zones import time_zone
+from jaxproc._core.inputs.checks import RowError, require, require_memory
+from jaxproc._core.inputs.frames import column, is_frame, numbers, zone_of
+from jaxproc._core.inputs.labels import as_text, encode, find_among, is_missing
+from jaxproc._core.inputs.zones import time_zone
 from jaxproc.graphgru._timeline import Timeline, show
 
 TIME_NAMES = "date", "time", "datetime", "timestamp"

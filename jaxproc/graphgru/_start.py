@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from scipy.special import softmax
 
-from jaxproc._core.shard_maps import on_each_shard
+from jaxproc._core.distribution.shard_maps import on_each_shard
 from jaxproc.graphgru._graphs import on_globe
 from jaxproc.graphgru._network import Design, Weights, init_weights
 from jaxproc.graphgru._plan import Plan

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse import coo_array, csr_array, issparse
 
-from jaxproc._core.checks import require, require_memory
-from jaxproc._core.frames import column, column_names, is_frame, numbers
-from jaxproc._core.labels import as_text, find_among
+from jaxproc._core.inputs.checks import require, require_memory
+from jaxproc._core.inputs.frames import column, column_names, is_frame, numbers
+from jaxproc._core.inputs.labels import as_text, find_among
 from jaxproc.graphgru._graphs import Dense, EdgeList, Neighbours, nearest_neighbours, on_globe
 from jaxproc.graphgru._series import Series
 

@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from jaxproc._core.checks import require
-from jaxproc._core.zones import in_utc, on_the_clock
+from jaxproc._core.inputs.checks import require
+from jaxproc._core.inputs.zones import in_utc, on_the_clock
 
 DAY = 86_400_000_000
 """In microseconds."""

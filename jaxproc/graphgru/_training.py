@@ -9,7 +9,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from jaxproc._core.shard_maps import on_each_shard
+from jaxproc._core.distribution.shard_maps import on_each_shard
 from jaxproc.graphgru._network import Design, Outputs, Weights, bounded, forecast_parts, init_weights, network_of
 from jaxproc.graphgru._windows import Batch, Windows
 

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxproc._core.checks import require, require_count, require_length
-from jaxproc._core.dtypes import float_dtype
-from jaxproc._core.padding import bucket_size, padded
-from jaxproc._core.processes import checksums
-from jaxproc._core.shards import Shards, split_fields
+from jaxproc._core.arrays.dtypes import float_dtype
+from jaxproc._core.arrays.padding import bucket_size, padded
+from jaxproc._core.distribution.processes import checksums
+from jaxproc._core.distribution.shards import Shards, split_fields
+from jaxproc._core.inputs.checks import require, require_count, require_length
 from jaxproc.graphgru._graphs import as_graph, check_nodes
 
 

@@ -6,9 +6,6 @@
 -4.0
 """
 
-from typing import TYPE_CHECKING
-
-from jaxproc._core.lazy import lazy_exports
 from jaxproc._core.status import Status
 from jaxproc.hawkes._branching import branching_matrix, spectral_radius
 from jaxproc.hawkes._em import EMInfo, em_step, init_params
@@ -28,12 +25,8 @@ from jaxproc.hawkes._schedule import Periodic, Piecewise
 from jaxproc.hawkes._shapes import PowerLaw
 from jaxproc.hawkes._simulate import Simulation, Steps, forecast_counts, simulate
 from jaxproc.hawkes._uncertainty import Covariance, covariance
-
-if TYPE_CHECKING:
-    from jaxproc.hawkes._encoder import MarkEncoder
-    from jaxproc.hawkes._estimator import HawkesProcess
-else:
-    __getattr__ = lazy_exports(__name__, {"HawkesProcess": "_estimator", "MarkEncoder": "_encoder"})
+lazy from jaxproc.hawkes._encoder import MarkEncoder
+lazy from jaxproc.hawkes._estimator import HawkesProcess
 
 __all__ = [
     "Constraints",

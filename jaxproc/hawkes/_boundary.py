@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxproc._core.shard_maps import Kernel, on_each_shard
-from jaxproc._core.shards import ONE_DEVICE, WHOLE
+from jaxproc._core.distribution.shard_maps import on_each_shard
+from jaxproc._core.distribution.shards import ONE_DEVICE, WHOLE
 from jaxproc.hawkes._clock import Lag
 from jaxproc.hawkes._events import Events, sum_of_parents
 from jaxproc.hawkes._marks import SparseMarks
@@ -55,7 +55,7 @@ def until_next_shard(events: Events) -> Lag:
     return Lag(time * later.any(), reaches & later.any())
 
 
-def on_all_events(kernel: Kernel) -> Kernel:
+def on_all_events[Kernel: Callable[..., Any]](kernel: Kernel) -> Kernel:
     """For a kernel of pairs of events, which may lie in any two shards. Every device gets a copy of them all."""
 
     def whole(own: Any) -> Any:

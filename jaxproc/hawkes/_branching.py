@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxproc._core.indexing import EXACT, take
-from jaxproc._core.shard_maps import on_each_shard
+from jaxproc._core.arrays.indexing import EXACT, take
+from jaxproc._core.distribution.shard_maps import on_each_shard
 from jaxproc.hawkes._events import Events, count_by_type
 from jaxproc.hawkes._marks import project_own, sum_by_type
 from jaxproc.hawkes._params import Params, align

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxproc._core.indexing import running_total, take
+from jaxproc._core.arrays.indexing import running_total, take
 from jaxproc.hawkes._clock import add_exactly
 from jaxproc.hawkes._params import Params
 from jaxproc.hawkes._pool import MarkPool, bisect

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxproc._core.padding import in_blocks
+from jaxproc._core.arrays.padding import in_blocks
 
 
 class Clock(NamedTuple):

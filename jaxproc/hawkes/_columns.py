@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxproc._core.checks import require
-from jaxproc._core.frames import column, numbers
-from jaxproc._core.labels import encode, is_missing
+from jaxproc._core.inputs.checks import require
+from jaxproc._core.inputs.frames import column, numbers
+from jaxproc._core.inputs.labels import encode, is_missing
 from jaxproc.hawkes._encoder import MarkEncoder
 from jaxproc.hawkes._event_log import EventLog
 from jaxproc.hawkes._input import read_events

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxproc._core.indexing import sum_by, take
-from jaxproc._core.shard_maps import on_each_shard
+from jaxproc._core.arrays.indexing import sum_by, take
+from jaxproc._core.distribution.shard_maps import on_each_shard
 from jaxproc.hawkes._events import Events, count_by_type
 from jaxproc.hawkes._excitation import sweep
 from jaxproc.hawkes._likelihood import baseline_entries, baseline_mass, compensator, offspring_mass

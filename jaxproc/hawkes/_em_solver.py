@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxproc._core.loop import iterate_with_progress
-from jaxproc._core.shard_maps import on_each_shard
+from jaxproc._core.distribution.shard_maps import on_each_shard
+from jaxproc._core.loop import converge
 from jaxproc._core.status import Status
 from jaxproc.hawkes._events import Events
 from jaxproc.hawkes._fit import FitState, starting_shares
@@ -35,9 +35,7 @@ def fit_by_em(state: FitState, events: Events, progress: bool) -> FitState:
     shares = problem.admit(starting_shares(events, state.shape))
     history = jnp.full(MAX_EM_STEPS, jnp.nan, events.dtype)
     start = _EMState(shares, history, state.tolerance, jnp.int32(0), jnp.int32(Status.RUNNING))
-    shares, gains, _, steps, status = iterate_with_progress(
-        _step, start, problem, "EM", progress, events.shards.processes
-    )
+    shares, gains, _, steps, status = converge(_step, start, problem, "EM", progress, events.shards.processes)
     weights, history = problem.weights(shares), gains + poisson_log_likelihood(events, state.tiling)
     return state._replace(
         params=to_params(weights, state.shape, position),

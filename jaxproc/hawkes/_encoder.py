@@ -11,19 +11,19 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, hstack
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import TransformerMixin
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.utils.validation import check_is_fitted
 
-from jaxproc._core.checks import require
-from jaxproc._core.frames import column, is_categorical, numbers
-from jaxproc._core.labels import encode, find_among, is_missing
-from jaxproc._core.model_files import Saveable
+from jaxproc._core.inputs.checks import require
+from jaxproc._core.inputs.frames import column, is_categorical, numbers
+from jaxproc._core.inputs.labels import encode, find_among, is_missing
+from jaxproc._saving import Saveable
 
 _GRIDS = 4, 16, 64
 
 
-class MarkEncoder(Saveable, TransformerMixin, BaseEstimator):
+class MarkEncoder(TransformerMixin, Saveable):
     """Turns columns of a pandas or Polars frame, or of a dict, into sparse marks.
 
     A missing value, or one that `fit` never saw, is like no other.

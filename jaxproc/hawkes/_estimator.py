@@ -8,18 +8,17 @@ from typing import Any, Literal
 import jax
 import numpy as np
 from scipy import stats
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from jaxproc._core.checks import require, require_count, require_level
-from jaxproc._core.code_space import make_room_for_code
-from jaxproc._core.frames import is_frame
-from jaxproc._core.loop import iterate_with_progress
-from jaxproc._core.model_files import Saveable
-from jaxproc._core.seeds import seed_of
-from jaxproc._core.shards import ONE_DEVICE, Shards
+from jaxproc._core.distribution.shards import ONE_DEVICE, Shards
+from jaxproc._core.inputs.checks import require, require_count, require_level
+from jaxproc._core.inputs.frames import is_frame
+from jaxproc._core.inputs.seeds import seed_of
+from jaxproc._core.loop import converge
 from jaxproc._core.status import Status
+from jaxproc._core.xla.code_space import make_room_for_code
+from jaxproc._saving import Saveable
 from jaxproc.hawkes._branching import branching_matrix, spectral_radius
 from jaxproc.hawkes._columns import Columns
 from jaxproc.hawkes._em_solver import fit_by_em
@@ -43,7 +42,7 @@ from jaxproc.hawkes._times import as_duration, as_times, elapsed, later
 from jaxproc.hawkes._uncertainty import Covariance
 
 
-class HawkesProcess(Saveable, BaseEstimator):
+class HawkesProcess(Saveable):
     """A multivariate Hawkes process with vector marks, fitted by maximum likelihood.
 
     A method's `events` may be `Events`, a list of them, times as `as_events` takes them, or a frame with the
@@ -152,7 +151,7 @@ class HawkesProcess(Saveable, BaseEstimator):
             held = checked_constraints(data, decay, self.baseline, self.adjacency, self.allowed, self.l1, self.l2)
 
         state = fit_init(data, decay, held, float(self.tol))
-        state = iterate_with_progress(fit_step, state, data, "Hawkes fit", self.progress, processes)
+        state = converge(fit_step, state, data, "Hawkes fit", self.progress, processes)
         if self.solver == "em":
             state = fit_by_em(state, data, self.progress)
         status = Status(int(state.status))

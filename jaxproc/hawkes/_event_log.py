@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxproc._core.checks import require
-from jaxproc._core.labels import as_text
-from jaxproc._core.padding import bucket_size, padded
-from jaxproc._core.shards import ONE_DEVICE, Shards
+from jaxproc._core.arrays.padding import bucket_size, padded
+from jaxproc._core.distribution.shards import ONE_DEVICE, Shards
+from jaxproc._core.inputs.checks import require
+from jaxproc._core.inputs.labels import as_text
 from jaxproc.hawkes._clock import Clock, split
 from jaxproc.hawkes._events import Events, with_measure
 from jaxproc.hawkes._marks import MarkMeasure, SparseMarks

@@ -12,11 +12,11 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxproc._core.dtypes import float_dtype
-from jaxproc._core.indexing import sum_by, take
-from jaxproc._core.shard_maps import on_each_shard, rows_on_each_shard, take_across
-from jaxproc._core.shards import ONE_DEVICE, Shards, split_fields
-from jaxproc._core.slabs import scan_slabs
+from jaxproc._core.arrays.chunks import scan_chunks
+from jaxproc._core.arrays.dtypes import float_dtype
+from jaxproc._core.arrays.indexing import sum_by, take
+from jaxproc._core.distribution.shard_maps import on_each_shard, rows_on_each_shard, take_across
+from jaxproc._core.distribution.shards import ONE_DEVICE, Shards, split_fields
 from jaxproc.hawkes._clock import Clock, split
 from jaxproc.hawkes._marks import MarkMeasure, Marks, SparseMarks, measure, sum_by_type
 from jaxproc.hawkes._order import time_order
@@ -206,14 +206,14 @@ def sum_of_parents(
 ) -> Float[Array, "types width"]:
     """Σ{j: sⱼ=v} weigh(columns[j])·size[j]·mⱼ over one shard."""
 
-    def add(total: Array, slab: Any, real: Any) -> tuple[Array, None]:
-        columns, types, sizes, marks = slab
+    def add(total: Array, chunk: Any, real: Any) -> tuple[Array, None]:
+        columns, types, sizes, marks = chunk
         weights = real * weigh(*columns) * (1 if sizes is None else sizes)
         return total + sum_by_type(marks, weights, types, events.n_types), None
 
     rows, zero = (columns, events.types, events.sizes, events.marks), jnp.zeros_like(events.mark_moment)
     sparse = isinstance(events.marks, SparseMarks)
-    return (add(zero, rows, True) if sparse else scan_slabs(add, zero, rows, 4 + zero.shape[1]))[0]
+    return (add(zero, rows, True) if sparse else scan_chunks(add, zero, rows, 4 + zero.shape[1]))[0]
 
 
 def with_measure(events: Events) -> Events:

@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxproc._core.backend import on_cpu, unfused
-from jaxproc._core.derivatives import jvp_of_moving, moves, with_derivatives_of
-from jaxproc._core.indexing import EXACT, look_up, take
-from jaxproc._core.native import native
-from jaxproc._core.padding import from_blocks, in_blocks
-from jaxproc._core.slabs import scan_slabs
+from jaxproc._core.arrays.chunks import scan_chunks
+from jaxproc._core.arrays.indexing import EXACT, look_up, take
+from jaxproc._core.arrays.padding import from_blocks, in_blocks
+from jaxproc._core.xla.backend import on_cpu, unfused
+from jaxproc._core.xla.derivatives import jvp_of_moving, moves, with_derivatives_of
+from jaxproc._core.xla.native import native
 from jaxproc.hawkes._boundary import felt, past_of_shard
 from jaxproc.hawkes._clock import Clock
 from jaxproc.hawkes._events import Events
@@ -29,14 +29,14 @@ Visit = Callable[[Any, Float[Array, "rows components types"], Any, Array], tuple
 
 
 def sweep(decays: Float[Array, " components"], events: Events, visit: Visit, carry: Any, columns: Any) -> Any:
-    """Thread `visit(carry, R, columns, real)` through slabs of R and of `columns`, as `scan_slabs` does."""
+    """Thread `visit(carry, R, columns, real)` through chunks of R and of `columns`, as `scan_chunks` does."""
     marks, n_types = events.marks, events.n_types
     if isinstance(marks, SparseMarks):
         sums = jax.lax.map(lambda decay: decay * _through_sparse_marks(decay, events, marks), decays)
         return visit(carry, sums.swapaxes(0, 1), columns, jnp.ones(len(events), bool))
 
-    def run(carries: tuple[Past, Any], slab: Any, real: Array) -> tuple[Any, Any]:
-        clock, types, sizes, marks, columns = slab
+    def run(carries: tuple[Past, Any], chunk: Any, real: Array) -> tuple[Any, Any]:
+        clock, types, sizes, marks, columns = chunk
         sources = types + 1, sizes
         form = _without_marks if marks is None else partial(_through_dense_marks, marks=marks)
         pasts, sums = jax.vmap(lambda decay, past: form(decay, past, clock, sources))(decays, carries[0])
@@ -50,7 +50,7 @@ def sweep(decays: Float[Array, " components"], events: Events, visit: Visit, car
     shape = (n_types,) if marks is None else (n_types, marks.shape[1])
     pasts = jax.vmap(start)(decays)
     rows = events.clock, events.types, events.sizes, marks, columns
-    (_, carry), results = scan_slabs(run, (pasts, carry), rows, len(decays) * sum(shape))
+    (_, carry), results = scan_chunks(run, (pasts, carry), rows, len(decays) * sum(shape))
     return carry, results
 
 
@@ -131,18 +131,18 @@ def _through_sparse_marks(decay: Array, events: Events, marks: SparseMarks) -> A
     clock = clock._replace(sequence=jnp.cumsum(restarts))
     sources = (take(events.types, rows) + 1, values if events.sizes is None else values * take(events.sizes, rows))
 
-    def run(carry: tuple[Past, Array], slab: Any, real: Array) -> tuple[tuple[Past, Array], None]:
-        clock, sources, rows, values = slab
+    def run(carry: tuple[Past, Array], chunk: Any, real: Array) -> tuple[tuple[Past, Array], None]:
+        clock, sources, rows, values = chunk
         past, sums = _without_marks(decay, carry[0], clock, sources)
         return (past, carry[1].at[rows].add((real * values)[:, None] * sums)), None
 
     empty = Past.empty(clock, (events.n_types,)), jnp.zeros((len(events), events.n_types), events.dtype)
-    own = scan_slabs(run, empty, (clock, sources, rows, values), events.n_types)[0][1]
+    own = scan_chunks(run, empty, (clock, sources, rows, values), events.n_types)[0][1]
     return own + felt(decay, events, partial(project, marks, n_events=len(events))) if events.shards else own
 
 
 def _through_dense_marks(decay: Array, past: Past, clock: Clock, sources: Any, marks: Array) -> tuple[Past, Array]:
-    """Pair by pair inside short chunks, and through a (types, width) memory between them."""
+    """Pair by pair inside short tiles, and through a (types, width) memory between them."""
     size = len(marks)
     length = min(size, max(32, min(2 * len(past.memory.total), 128)))
     clock, marks = clock.in_blocks(length), in_blocks(marks, length)

@@ -2,8 +2,8 @@
 
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from jaxproc._core.codec import Fields, Kind, built, fields_of
-from jaxproc._core.labels import plain_labels
+from jaxproc._core.inputs.labels import plain_labels
+from jaxproc._core.model_files.codec import Fields, Kind, built, fields_of
 from jaxproc.hawkes._columns import Columns
 from jaxproc.hawkes._encoder import MarkEncoder
 from jaxproc.hawkes._estimator import HawkesProcess

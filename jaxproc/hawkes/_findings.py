@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxproc._core.shard_maps import on_each_shard
+from jaxproc._core.distribution.shard_maps import on_each_shard
 from jaxproc.hawkes._branching import branching_matrix, spectral_radius
 from jaxproc.hawkes._events import Events
 from jaxproc.hawkes._fit import FitState

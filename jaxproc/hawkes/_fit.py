@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxproc._core.distribution.shard_maps import on_each_shard
 from jaxproc._core.loop import iterate
-from jaxproc._core.shard_maps import on_each_shard
 from jaxproc._core.status import Status
 from jaxproc.hawkes._events import Events
 from jaxproc.hawkes._likelihood import log_likelihood

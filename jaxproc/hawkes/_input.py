@@ -7,10 +7,10 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from jaxproc._core.checks import require, require_length
-from jaxproc._core.dtypes import float_dtype
-from jaxproc._core.labels import encode, is_missing
-from jaxproc._core.shards import Shards
+from jaxproc._core.arrays.dtypes import float_dtype
+from jaxproc._core.distribution.shards import Shards
+from jaxproc._core.inputs.checks import require, require_length
+from jaxproc._core.inputs.labels import encode, is_missing
 from jaxproc.hawkes._event_log import EventLog, Labels
 from jaxproc.hawkes._events import Events
 from jaxproc.hawkes._marks import MarkMeasure, cosine_marks

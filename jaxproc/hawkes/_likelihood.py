@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxproc._core.indexing import EXACT, look_up
-from jaxproc._core.shard_maps import on_each_shard, rows_on_each_shard
+from jaxproc._core.arrays.indexing import EXACT, look_up
+from jaxproc._core.distribution.shard_maps import on_each_shard, rows_on_each_shard
 from jaxproc.hawkes._events import Events, sum_of_parents
 from jaxproc.hawkes._excitation import excitation, excitation_through_sums
 from jaxproc.hawkes._params import Params, align

@@ -13,9 +13,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxproc._core.indexing import EXACT
-from jaxproc._core.padding import from_blocks
-from jaxproc._core.shard_maps import rows_on_each_shard
+from jaxproc._core.arrays.indexing import EXACT
+from jaxproc._core.arrays.padding import from_blocks
+from jaxproc._core.distribution.shard_maps import rows_on_each_shard
 from jaxproc.hawkes._boundary import on_all_events
 from jaxproc.hawkes._events import Events
 from jaxproc.hawkes._likelihood import background, intensities

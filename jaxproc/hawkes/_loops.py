@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxproc._core.indexing import put, take
+from jaxproc._core.arrays.indexing import put, take
 from jaxproc.hawkes._recurrence import Memory
 
 # XLA vectorises a loop's steps if they are unrolled, and are as wide as a multiple of this.

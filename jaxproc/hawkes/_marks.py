@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxproc._core.indexing import EXACT, look_up, sum_by, take
-from jaxproc._core.shards import Shards
-from jaxproc._core.slabs import scan_slabs
+from jaxproc._core.arrays.chunks import scan_chunks
+from jaxproc._core.arrays.indexing import EXACT, look_up, sum_by, take
+from jaxproc._core.distribution.shards import Shards
 
 MarkMeasure: TypeAlias = Literal["empirical", "distinct", "vhawkes"]
 
@@ -49,12 +49,12 @@ def sum_by_type(marks: Marks, weights: Float[Array, " n"], types: Int[Array, " n
         weighted = take(weights, marks.rows) * marks.values
         return sum_by(weighted, bins, n_types * width).reshape(n_types, width)
 
-    def add(total: Array, slab: tuple[Array, Array, Array], real: Array) -> tuple[Array, None]:
-        marks, weights, types = slab
+    def add(total: Array, chunk: tuple[Array, Array, Array], real: Array) -> tuple[Array, None]:
+        marks, weights, types = chunk
         return total + sum_by((real * weights)[:, None] * marks, types, n_types), None
 
     zero = jnp.zeros((n_types, marks.shape[1]), marks.dtype)
-    return scan_slabs(add, zero, (marks, weights, types), marks.shape[1])[0]
+    return scan_chunks(add, zero, (marks, weights, types), marks.shape[1])[0]
 
 
 def project(marks: Marks, vectors: Float[Array, "k width"], n_events: int) -> Float[Array, "n k"]:

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax.scipy.linalg import cho_factor, cho_solve
 from jaxtyping import Array, Bool, Float
 
-from jaxproc._core.backend import unfused
-from jaxproc._core.indexing import EXACT
+from jaxproc._core.arrays.indexing import EXACT
+from jaxproc._core.xla.backend import unfused
 from jaxproc.hawkes._em import maximise
 from jaxproc.hawkes._problem import Problem, Weights
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Bool, Int
 
-from jaxproc._core.backend import on_cpu
-from jaxproc._core.indexing import add_at, count_on, put_all, running_total, take
+from jaxproc._core.arrays.indexing import add_at, count_on, put_all, running_total, take
+from jaxproc._core.xla.backend import on_cpu
 from jaxproc.hawkes._clock import Clock
 
 # Each event is compared with as many others as the fullest bucket holds. Past this, a sort is quicker.

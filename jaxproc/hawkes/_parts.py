@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxproc._core.labels import encode
-from jaxproc._core.processes import Processes
+from jaxproc._core.distribution.processes import Processes
+from jaxproc._core.inputs.labels import encode
 from jaxproc.hawkes._event_log import ROUNDING, EventLog, Labels
 from jaxproc.hawkes._times import elapsed
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxproc._core.indexing import take
+from jaxproc._core.arrays.indexing import take
 from jaxproc.hawkes._event_log import EventLog
 from jaxproc.hawkes._events import Events
 

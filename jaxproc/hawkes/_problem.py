@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxproc._core.indexing import EXACT, add_at, put, rank_by, running_total, sum_by, take, total
-from jaxproc._core.shards import Shards, split_fields
-from jaxproc._core.slabs import slab_length
+from jaxproc._core.arrays.chunks import chunk_length
+from jaxproc._core.arrays.indexing import EXACT, add_at, put, rank_by, running_total, sum_by, take, total
+from jaxproc._core.distribution.shards import Shards, split_fields
 from jaxproc.hawkes._events import Events
 from jaxproc.hawkes._excitation import sweep
 from jaxproc.hawkes._likelihood import baseline_mass, offspring_mass
@@ -56,7 +56,7 @@ class Tiling(NamedTuple):
         size, n_types = len(events), events.n_types
         length = min(max(16, 1 << (size // (8 * n_types)).bit_length()), 512)
         needed = size // length + n_types
-        per_group = slab_length(needed, 2 * n_features * (length + n_features))
+        per_group = chunk_length(needed, 2 * n_features * (length + n_features))
         n_tiles = -(-needed // per_group) * per_group
 
         kinds = jnp.where(events.mask, events.types, n_types)

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from jaxproc._core.frames import is_frame
-from jaxproc._core.shards import ONE_DEVICE, Shards
+from jaxproc._core.distribution.shards import ONE_DEVICE, Shards
+from jaxproc._core.inputs.frames import is_frame
 from jaxproc.hawkes._columns import Columns
 from jaxproc.hawkes._event_log import EventLog
 from jaxproc.hawkes._events import Events

@@ -17,9 +17,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxproc._core.backend import on_cpu
-from jaxproc._core.indexing import take
-from jaxproc._core.padding import from_blocks, in_blocks
+from jaxproc._core.arrays.indexing import take
+from jaxproc._core.arrays.padding import from_blocks, in_blocks
+from jaxproc._core.xla.backend import on_cpu
 from jaxproc.hawkes._clock import Clock, Lag
 
 # The longest lane, and the steps of it to unroll. On an accelerator each step is a launch, and lanes are cheap.

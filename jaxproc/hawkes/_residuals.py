@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from jaxproc._core.indexing import EXACT, look_up
-from jaxproc._core.shard_maps import on_each_shard, rows_on_each_shard
-from jaxproc._core.slabs import scan_slabs
+from jaxproc._core.arrays.chunks import scan_chunks
+from jaxproc._core.arrays.indexing import EXACT, look_up
+from jaxproc._core.distribution.shard_maps import on_each_shard, rows_on_each_shard
 from jaxproc.hawkes._boundary import past_of_shard, until_next_shard
 from jaxproc.hawkes._events import Events
 from jaxproc.hawkes._likelihood import sum_over_components
@@ -125,16 +125,16 @@ def _sum_between_events(unclosed: Array, integrals: Array, types: Array, mask: A
 def _scan_children_to_come(
     decay: Array, adjacency: Array, events: Events, visit: Callable[..., Any], start: tuple[Past, Any], columns: Any
 ) -> tuple[Any, Any]:
-    """Thread `visit(carry, pending, columns, real)` through slabs of events, from a past and a first carry.
+    """Thread `visit(carry, pending, columns, real)` through chunks of events, from a past and a first carry.
 
     `pending` is, just after each event, the direct children of each type that all so far are still to have.
     """
     marks, moment = events.marks, events.mark_moment
-    if isinstance(marks, SparseMarks):  # these cannot be cut into slabs
+    if isinstance(marks, SparseMarks):  # these cannot be cut into chunks
         marks = project(marks, moment, len(events))
 
-    def run(carries: tuple[Past, Any], slab: Any, real: Array) -> tuple[Any, Any]:
-        clock, types, sizes, marks, columns = slab
+    def run(carries: tuple[Past, Any], chunk: Any, real: Array) -> tuple[Any, Any]:
+        clock, types, sizes, marks, columns = chunk
         reach = marks if isinstance(events.marks, SparseMarks) else project(marks, moment, len(types))
         litters = sizes[:, None] * look_up(adjacency.T, types) * reach
         past, sums = faded_sums(decay, carries[0], clock, litters, Memory.of_event)
@@ -143,5 +143,5 @@ def _scan_children_to_come(
 
     sizes = events.present if events.sizes is None else events.present * events.sizes
     rows = events.clock, events.types, sizes, marks, columns
-    (_, carry), results = scan_slabs(run, start, rows, 2 * events.n_types)
+    (_, carry), results = scan_chunks(run, start, rows, 2 * events.n_types)
     return carry, results

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxproc._core.indexing import EXACT
+from jaxproc._core.arrays.indexing import EXACT
 
 MAX_SCAN_TRIALS = 80
 MAX_POLISH_TRIALS = 100

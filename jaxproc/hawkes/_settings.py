@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxproc._core.checks import require, require_memory
-from jaxproc._core.processes import Processes
+from jaxproc._core.distribution.processes import Processes
+from jaxproc._core.inputs.checks import require, require_memory
 from jaxproc.hawkes._event_log import EventLog
 from jaxproc.hawkes._events import Events
 from jaxproc.hawkes._problem import Constraints

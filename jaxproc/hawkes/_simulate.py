@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Int
 
-from jaxproc._core.indexing import put_all, take
+from jaxproc._core.arrays.indexing import put_all, take
 from jaxproc.hawkes._boundary import on_all_events
 from jaxproc.hawkes._cascade import BACKGROUND, Born, Cascade
 from jaxproc.hawkes._clock import Clock

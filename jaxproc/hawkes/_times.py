@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxproc._core.labels import is_missing
+from jaxproc._core.inputs.labels import is_missing
 
 SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800, "year": 31557600}
 

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtri
 from jaxtyping import Array, Bool, Float
 
-from jaxproc._core.indexing import EXACT
-from jaxproc._core.shard_maps import on_each_shard
+from jaxproc._core.arrays.indexing import EXACT
+from jaxproc._core.distribution.shard_maps import on_each_shard
 from jaxproc.hawkes._events import Events
 from jaxproc.hawkes._fit import FitState
 from jaxproc.hawkes._likelihood import log_likelihood

@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxproc._core.backend import on_cpu
-from jaxproc._core.derivatives import moves, with_transpose
-from jaxproc._core.indexing import EXACT, bins_for, take
-from jaxproc._core.native import native
-from jaxproc._core.slabs import scan_slabs
+from jaxproc._core.arrays.chunks import scan_chunks
+from jaxproc._core.arrays.indexing import EXACT, bins_for, take
+from jaxproc._core.xla.backend import on_cpu
+from jaxproc._core.xla.derivatives import moves, with_transpose
+from jaxproc._core.xla.native import native
 from jaxproc.hawkes._clock import Clock
 from jaxproc.hawkes._loops import excitation_loop, pulls_loop
 from jaxproc.hawkes._recurrence import Memory, Past, faded_sums, signed_fades
@@ -97,9 +97,9 @@ def _in_lanes(decay: Array, jumps: Array, clock: Clock, sizes: Array | None, typ
             jnp.matmul(jax.nn.one_hot(kind, len(jumps), dtype=jumps.dtype), jumps, precision=EXACT), size
         )
 
-    def run(past: Past, slab: Any, real: Array) -> tuple[Past, Array]:
-        clock, sizes, types = slab
+    def run(past: Past, chunk: Any, real: Array) -> tuple[Past, Array]:
+        clock, sizes, types = chunk
         past, sums = faded_sums(decay, past, clock, (types, real * (1 if sizes is None else sizes)), write, types)
         return past, sums.earlier
 
-    return scan_slabs(run, Past.empty(clock, (len(jumps),)), (clock, sizes, types), 4)[1]
+    return scan_chunks(run, Past.empty(clock, (len(jumps),)), (clock, sizes, types), 4)[1]

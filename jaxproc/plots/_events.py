@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Polygon
 from matplotlib.ticker import MaxNLocator
 
-from jaxproc._core.checks import require_count
+from jaxproc._core.inputs.checks import require_count
 from jaxproc.hawkes._times import elapsed
 from jaxproc.plots._axes import axes, diagonal, label_times, shown
 

@@ -5,7 +5,7 @@ import re
 import duckdb
 import numpy as np
 
-from jaxproc._core.checks import require
+from jaxproc._core.inputs.checks import require
 from jaxproc.tables._numbers import is_blank, is_number
 
 # No %z: with it, DuckDB reads 30 February as 1 March. Zones are read in ISO dates only.

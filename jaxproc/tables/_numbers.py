@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxproc._core.checks import require
+from jaxproc._core.inputs.checks import require
 
 MISSING = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "none", "-"])
 
@@ -67,7 +67,7 @@ def parse_numbers(cells: np.ndarray, names: Sequence[str], decimal: str | None, 
     if len(filled) == len(distinct):
         try:
             return _each(cells, {cell: int(text) for cell, text in plain.items()}, np.int64)
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             pass
     return _each(cells, {cell: float(plain.get(cell, "nan")) for cell in distinct}, np.float64)
 

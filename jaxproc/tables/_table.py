@@ -11,7 +11,7 @@ from pathlib import Path
 import duckdb
 import numpy as np
 
-from jaxproc._core.checks import RowError, require_memory
+from jaxproc._core.inputs.checks import RowError, require_memory
 from jaxproc.tables._dates import counted_dates, is_named_for_dates, looks_dated, parse_dates
 from jaxproc.tables._header import choose_columns, find_header
 from jaxproc.tables._numbers import MISSING, TRUTHS, is_blank, is_number, looks_numeric, parse_numbers, share_of_numbers

@@ -46,8 +46,8 @@ def test_a_sweep_is_the_references_and_never_raises_the_objective(kind, n_classe
 
 
 @pytest.mark.parametrize(("backend", "rank"), [("cpu", 2), ("cpu", 13), ("gpu", 2)])
-def test_a_sweep_in_slabs_and_in_blocks_of_factors(backend, rank, rng, form_for):
-    form_for(backend, slab_numbers=1 << 12)
+def test_a_sweep_in_chunks_and_in_blocks_of_factors(backend, rank, rng, form_for):
+    form_for(backend, chunk_numbers=1 << 12)
     X, y, _ = ratings(n_rows=5001)
     X = sparse.hstack([X, rng.normal(size=(5001, 1)), sparse.random_array((5001, 30), density=0.01, rng=rng)])
     weights = rng.random(5001) * (rng.random(5001) < 0.9)

@@ -54,8 +54,8 @@ def test_a_sum_of_exponentials(rng):
 
 
 @pytest.mark.parametrize("marks", ["none", "dense", "sparse"])
-def test_residuals_and_the_grid_carry_over_slabs(marks, rng, monkeypatch):
-    monkeypatch.setattr("jaxproc._core.slabs.slab_length", lambda size, _: min(size, 16))
+def test_residuals_and_the_grid_carry_over_chunks(marks, rng, monkeypatch):
+    monkeypatch.setattr("jaxproc._core.arrays.chunks.chunk_length", lambda size, _: min(size, 16))
     rows, params = random_rows(rng, 75, width=0 if marks == "none" else 4), random_params(rng)
     (events, exact), grid = both(rows, sparse=marks == "sparse"), np.linspace(0, 70, 40)
     assert_close(hawkes.residuals(params, events), reference.residuals(params, exact), 2e-5)
@@ -76,7 +76,7 @@ def test_the_power_law_is_omoris(exponent):
     ("size", "n_types", "width", "sparse"),
     [(140_000, 3, 0, False), (25_000, 30, 0, False), (9_000, 3, 150, False), (9_000, 30, 6, True)],
 )
-def test_long_runs_of_ties_cross_chunks_lanes_and_slabs(size, n_types, width, sparse, rng):
+def test_long_runs_of_ties_cross_tiles_scan_blocks_and_chunks(size, n_types, width, sparse, rng):
     rows, params = random_rows(rng, size, n_types, width), random_params(rng, n_types)._replace(decay=0.02)
     rows["times"] = np.sort(rows["times"][np.minimum(rng.geometric(20 / size, size), size) - 1] // 3 * 3)
     rows["times"][size // 3 : 3 * size // 4] = rows["times"][size // 3]

@@ -85,7 +85,7 @@ def bytes_for_each_device(program):
 
 @pytest.mark.parametrize("build", CASES.values(), ids=CASES)
 def test_nothing_long_is_exchanged_and_memory_falls_with_the_device_count(build, form_for):
-    form_for("cpu", 1 << 12)  # slabs much shorter than a shard, as they are at full size
+    form_for("cpu", 1 << 12)  # chunks much shorter than a shard, as they are at full size
     programs = []
     for count in 2, 4:
         kernel, arguments = build(np.random.default_rng(0), jax.sharding.Mesh(jax.devices("cpu")[:count], "data"))

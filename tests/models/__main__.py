@@ -1,11 +1,15 @@
+"""Write the current format's models and answers: of the kinds named, or of all."""
+
+import sys
+
 import numpy as np
 
-from jaxproc._core.model_files import FORMAT
+from jaxproc._migrations import FORMAT
 from tests.models import FOLDER, KINDS, answers
 
 folder = FOLDER / str(FORMAT)
-folder.mkdir()
-for kind, (fit, _) in KINDS.items():
-    model = fit()
+folder.mkdir(exist_ok=True)
+for kind in sys.argv[1:] or KINDS:
+    model = KINDS[kind][0]()
     model.save(folder / f"{kind}.npz")
     np.savez_compressed(folder / f"{kind}-answers.npz", *answers(kind, model))

@@ -15,7 +15,7 @@ from jax.experimental.scheduling_groups import xla_metadata_call
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from jaxproc._core.derivatives import jvp_of_moving
+from jaxproc._core.xla.derivatives import jvp_of_moving
 
 _ATTRIBUTES = {"inlineable": "false", "xla_cpu_small_call": "true"}
 

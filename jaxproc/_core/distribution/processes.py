@@ -8,12 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-
-Value = TypeVar("Value")
 
 _FREE_SETTINGS = "mesh", "progress", "random_state"
 _TOLD = "The other processes have been told."
@@ -38,7 +36,7 @@ class Processes:
     def leads(self) -> bool:
         return self.rank == 0
 
-    def gather(self, value: Value) -> list[Value]:
+    def gather[Value](self, value: Value) -> list[Value]:
         """Each process's value."""
         values = self._exchange(value)
         for rank, own in enumerate(values):
@@ -48,14 +46,14 @@ class Processes:
                 raise error
         return values
 
-    def reduce(self, function: Any, value: Value) -> Value:
+    def reduce[Value](self, function: Any, value: Value) -> Value:
         """Leaf by leaf."""
         return jax.tree.map(lambda *each: reduce(function, each), *self.gather(value)) if self.several else value
 
-    def sum(self, value: Value) -> Value:
+    def sum[Value](self, value: Value) -> Value:
         return self.reduce(np.add, value)
 
-    def max(self, value: Value) -> Value:
+    def max[Value](self, value: Value) -> Value:
         return self.reduce(np.maximum, value)
 
     def mean(self, values: np.ndarray, weights: np.ndarray) -> Any:

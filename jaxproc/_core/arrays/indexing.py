@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, Shaped
 
-from jaxproc._core.backend import on_cpu, unfused
-from jaxproc._core.native import native
-from jaxproc._core.padding import from_blocks, in_blocks
+from jaxproc._core.arrays.padding import from_blocks, in_blocks
+from jaxproc._core.xla.backend import on_cpu, unfused
+from jaxproc._core.xla.native import native
 
 # Accelerators multiply float32 matrices with a 10-bit mantissa unless told otherwise.
 EXACT = jax.lax.Precision.HIGHEST

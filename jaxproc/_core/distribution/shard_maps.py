@@ -3,19 +3,17 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 from jaxtyping import Array
 
-from jaxproc._core.shards import AXIS, BY_ROW, WHOLE, Shards, specs_of
-
-Kernel = TypeVar("Kernel", bound=Callable[..., Any])
+from jaxproc._core.distribution.shards import AXIS, BY_ROW, WHOLE, Shards, specs_of
 
 
-def on_each_shard(kernel: Kernel, results: PartitionSpec | None = None) -> Kernel:
+def on_each_shard[Kernel: Callable[..., Any]](kernel: Kernel, results: PartitionSpec | None = None) -> Kernel:
     """The kernel, run on each shard of its arguments if they have any. It goes under `jax.jit`.
 
     `results` says how all its results are split. By default they are as `split_fields` declares.
@@ -48,7 +46,7 @@ def on_each_shard(kernel: Kernel, results: PartitionSpec | None = None) -> Kerne
     return cast(Kernel, call)
 
 
-def rows_on_each_shard(kernel: Kernel) -> Kernel:
+def rows_on_each_shard[Kernel: Callable[..., Any]](kernel: Kernel) -> Kernel:
     """`on_each_shard`, for a kernel with a result for each row."""
     return on_each_shard(kernel, BY_ROW)
 

@@ -7,7 +7,7 @@ sums across them where it must. Without a mesh there is one shard, and none of t
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,9 +16,7 @@ from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
-from jaxproc._core.processes import ALONE, Processes, checksums
-
-Tree = TypeVar("Tree")
+from jaxproc._core.distribution.processes import ALONE, Processes, checksums
 
 AXIS = "data"
 WHOLE, BY_ROW = PartitionSpec(), PartitionSpec(AXIS)
@@ -79,7 +77,7 @@ class Shards:
         """An array or a sparse matrix as this process's shards."""
         return [None if rows is None else rows[place] for place in self.places(length)] if self else [rows]
 
-    def join(self, parts: Sequence[Tree]) -> Tree:
+    def join[Tree](self, parts: Sequence[Tree]) -> Tree:
         """Arrays on the devices, from a tree for each of this process's shards. Zeros fill out the smaller arrays."""
         if self.mesh is None:
             return jax.device_put(parts[0])
@@ -90,13 +88,13 @@ class Shards:
             whole = {jax.tree_util.keystr(path): leaf for (path, leaf), spec in named if spec == WHOLE}
             self.processes.require_same({f"the checksum of {name}": checksums(own) for name, own in whole.items()})
         shapes = self.processes.max([np.max([own.shape for own in each], 0).astype(int) for each in leaves])
-        return jax.tree.unflatten(structure, map(partial(_joined, self.mesh), leaves, shapes, specs))
+        return jax.tree.unflatten(structure, map(partial(_joined, self.mesh), leaves, shapes, specs, strict=True))
 
-    def replicate(self, tree: Tree) -> Tree:
+    def replicate[Tree](self, tree: Tree) -> Tree:
         """A copy on each device, of arrays that every process has."""
         return self.join([jax.device_get(tree)]) if self else tree
 
-    def one_copy(self, tree: Tree) -> Tree:
+    def one_copy[Tree](self, tree: Tree) -> Tree:
         """Undo `replicate`. The arrays then serve this process alone."""
         return jax.device_put(jax.device_get(tree)) if self else tree
 
@@ -107,7 +105,7 @@ class Shards:
         by_start = {shard.index[0].start: shard.data for shard in array.addressable_shards}
         return np.concatenate([by_start[start] for start in sorted(by_start)])
 
-    def own_part(self, tree: Tree) -> Tree:
+    def own_part[Tree](self, tree: Tree) -> Tree:
         """Likewise for a tree, with the whole of the arrays that are not split."""
         return jax.tree.map(
             lambda leaf, spec: (np.asarray if spec == WHOLE else self.own_rows)(leaf), tree, specs_of(tree)
@@ -119,7 +117,7 @@ class Shards:
     def index(self) -> Any:
         return jax.lax.axis_index(AXIS) if self else 0
 
-    def sum(self, tree: Tree) -> Tree:
+    def sum[Tree](self, tree: Tree) -> Tree:
         """In one exchange, however many arrays there are."""
         if not self:
             return tree
@@ -132,17 +130,17 @@ class Shards:
     def min(self, value: Array) -> Array:
         return self.gather(value).min(0) if self else value
 
-    def first(self, tree: Tree) -> Tree:
+    def first[Tree](self, tree: Tree) -> Tree:
         """The first shard's copy. A GPU's scatters round differently on each run, so copies could drift apart."""
         if not self:
             return tree
         return jax.tree.map(lambda leaf: self.sum(jnp.where(self.index == 0, leaf, 0)).astype(leaf.dtype), tree)
 
-    def gather(self, tree: Tree) -> Tree:
+    def gather[Tree](self, tree: Tree) -> Tree:
         """Every shard's values, along a new first axis."""
         return jax.lax.all_gather(tree, AXIS)
 
-    def concatenate(self, tree: Tree, axis: int = 0) -> Tree:
+    def concatenate[Tree](self, tree: Tree, axis: int = 0) -> Tree:
         return jax.lax.all_gather(tree, AXIS, axis=axis, tiled=True) if self else tree
 
     def own_share(self, whole: Array) -> Array:
@@ -160,7 +158,7 @@ class Shards:
 ONE_DEVICE = Shards()
 
 
-def split_fields(*names: str, axis: int = 0) -> Callable[[type[Tree]], type[Tree]]:
+def split_fields[Tree](*names: str, axis: int = 0) -> Callable[[type[Tree]], type[Tree]]:
     """Declares which fields of a pytree class are split. Every device has the whole of any other array."""
 
     def register(cls: type[Tree]) -> type[Tree]:

@@ -1,54 +1,52 @@
-"""Long arrays worked through a slab of rows at a time.
+"""Long arrays worked through a chunk of rows at a time.
 
 On the CPU, XLA maps fresh memory for a large temporary array on every call, and that can cost more than
-the arithmetic. A slab's temporaries are reused, and stay in the cache.
+the arithmetic. A chunk's temporaries are reused, and stay in the cache.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxproc._core.backend import on_cpu, unfused
-from jaxproc._core.indexing import take
-from jaxproc._core.padding import from_blocks
+from jaxproc._core.arrays.indexing import take
+from jaxproc._core.arrays.padding import from_blocks
+from jaxproc._core.xla.backend import on_cpu, unfused
 
-Carry = TypeVar("Carry")
-
-SLAB_NUMBERS = {"cpu": 1 << 19, "accelerator": 1 << 28}
+CHUNK_NUMBERS = {"cpu": 1 << 19, "accelerator": 1 << 28}
 
 
-def slab_length(size: int, numbers_per_row: int) -> int:
-    """Rows to a slab, if possible with none left over. On an accelerator, slabs only bound the memory."""
-    budget = SLAB_NUMBERS["cpu" if on_cpu() else "accelerator"]
+def chunk_length(size: int, numbers_per_row: int) -> int:
+    """Rows to a chunk, if possible with none left over. On an accelerator, chunks only bound the memory."""
+    budget = CHUNK_NUMBERS["cpu" if on_cpu() else "accelerator"]
     fewest = max(1, -(-size * numbers_per_row // budget))
     return -(-size // next((count for count in range(fewest, 2 * fewest) if size % count == 0), fewest))
 
 
 def divisible_size(size: int) -> int:
-    """A multiple of 16, under 1% above any large size, that splits into equal slabs."""
+    """A multiple of 16, under 1% above any large size, that splits into equal chunks."""
     step = 1 << max(size.bit_length() - 8, 4)
     return -(-size // step) * step
 
 
-def scan_slabs(
+def scan_chunks[Carry](
     run: Callable[[Carry, Any, Array], tuple[Carry, Any]], carry: Carry, rows: Any, numbers_per_row: int
 ) -> tuple[Carry, Any]:
-    """Thread `run(carry, slab, real)` through the slabs of `rows`, and join the rows that it returns.
+    """Thread `run(carry, chunk, real)` through the chunks of `rows`, and join the rows that it returns.
 
-    A last slab that is short is filled with copies of the last row, for which `real` is False.
+    A last chunk that is short is filled with copies of the last row, for which `real` is False.
     """
     size = len(jax.tree.leaves(rows)[0])
-    length = slab_length(size, numbers_per_row)
+    length = chunk_length(size, numbers_per_row)
     if length == size:
         return run(carry, rows, jnp.ones(size, bool))
 
     @jax.checkpoint
     def step(carry: Carry, first: Array) -> tuple[Carry, Any]:
         if size % length == 0:
-            return run(carry, _slab(rows, first, length), jnp.ones(length, bool))
+            return run(carry, _chunk(rows, first, length), jnp.ones(length, bool))
         index = first + jnp.arange(length)
         return run(carry, jax.tree.map(lambda leaf: take(leaf, jnp.minimum(index, size - 1)), rows), index < size)
 
@@ -56,10 +54,12 @@ def scan_slabs(
     return carry, jax.tree.map(lambda leaf: from_blocks(leaf, size), results)
 
 
-def update_slabs(update: Callable[[Carry, Any], Carry], rows: Carry, others: Any, numbers_per_row: int) -> Carry:
+def update_chunks[Carry](
+    update: Callable[[Carry, Any], Carry], rows: Carry, others: Any, numbers_per_row: int
+) -> Carry:
     """`update(rows, others)` in place, for a function that takes each row alone."""
     size = len(jax.tree.leaves(rows)[0])
-    length = slab_length(size, numbers_per_row)
+    length = chunk_length(size, numbers_per_row)
     if length == size or size % length:
         return update(rows, others)
 
@@ -67,12 +67,12 @@ def update_slabs(update: Callable[[Carry, Any], Carry], rows: Carry, others: Any
         def put(whole: Array, part: Array) -> Array:
             return jax.lax.dynamic_update_slice_in_dim(whole, part, first, 0, allow_negative_indices=False)
 
-        return jax.tree.map(put, rows, unfused(update)(*_slab((rows, others), first, length))), None
+        return jax.tree.map(put, rows, unfused(update)(*_chunk((rows, others), first, length))), None
 
     return jax.lax.scan(step, rows, jnp.arange(0, size, length))[0]
 
 
-def _slab(rows: Any, first: Array, length: int) -> Any:
+def _chunk(rows: Any, first: Array, length: int) -> Any:
     return jax.tree.map(
         lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, first, length, allow_negative_indices=False), rows
     )

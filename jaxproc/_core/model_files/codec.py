@@ -6,38 +6,21 @@ A value that JSON lacks is an object with one key, its tag: `{"tuple": [1, 2]}`,
 import datetime
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 from scipy.sparse import csr_array
 
-Fields = dict[str, Any]
+from jaxproc._core.model_files.schema import Fields, Schema, Schemas, stored
+
+type Json = Any
 
 
-class Kind(NamedTuple):
-    """How a class is stored. By default, as its attributes."""
-
-    cls: type
-    fields: Callable[[Any], Fields] | None = None
-    build: Callable[[Fields], Any] | None = None
-
-
-def fields_of(value: Any) -> Fields:
-    return value._asdict() if hasattr(value, "_asdict") else dict(vars(value))
-
-
-def built(cls: type, fields: Fields) -> Any:
-    """An estimator starts from its defaults, so that a setting newer than the file has its default."""
-    if not hasattr(cls, "get_params"):
-        return cls(**fields)
-    estimator = cls()
-    vars(estimator).update(fields)
-    return estimator
-
-
-def _iso(cls: Any) -> Kind:
-    return Kind(cls, lambda time: {"iso": time.isoformat()}, lambda fields: cls.fromisoformat(fields["iso"]))
+def _iso[Time: datetime.date](cls: type[Time]) -> Schema[Time]:
+    return Schema(
+        cls, stored("iso"), write=lambda time: {"iso": time.isoformat()}, build=lambda f: cls.fromisoformat(f["iso"])
+    )
 
 
 def _csr(fields: Fields) -> csr_array:
@@ -46,39 +29,36 @@ def _csr(fields: Fields) -> csr_array:
     return matrix
 
 
-def _generator(fields: Fields) -> None:
-    """A live random generator is no part of a model, so its setting comes back empty."""
-
-
-_COMMON = {
+_COMMON: Schemas = {
     "datetime": _iso(datetime.datetime),
     "date": _iso(datetime.date),
-    "timedelta": Kind(datetime.timedelta, lambda span: {"seconds": span.total_seconds()}),
-    "dtype": Kind(np.dtype, lambda dtype: {"dtype": dtype.str}),
-    "csr": Kind(csr_array, lambda m: {name: getattr(m, name) for name in ("data", "indices", "indptr", "shape")}, _csr),
-    "Generator": Kind(np.random.Generator, lambda _: {}, _generator),
-    "RandomState": Kind(np.random.RandomState, lambda _: {}, _generator),
+    "timedelta": Schema(datetime.timedelta, stored("seconds"), write=lambda span: {"seconds": span.total_seconds()}),
+    "dtype": Schema(np.dtype, stored("dtype"), write=lambda dtype: {"dtype": dtype.str}),
+    "csr": Schema(csr_array, stored("data indices indptr shape"), build=_csr),
+    # A live random generator is no part of a model, so its setting comes back empty.
+    "Generator": Schema(np.random.Generator, stored(), build=lambda _: None),
+    "RandomState": Schema(np.random.RandomState, stored(), build=lambda _: None),
 }
 
 
-def encode(root: Any, kinds: Mapping[str, Kind]) -> tuple[Any, list[np.ndarray]]:
+def encode(root: object, schemas: Schemas) -> tuple[Json, list[np.ndarray]]:
     """The JSON tree, and the arrays that it refers to by number."""
-    kinds, arrays = {**kinds, **_COMMON}, []
-    tags = {kind.cls: tag for tag, kind in kinds.items()}
+    schemas, arrays = {**schemas, **_COMMON}, []
+    tags = {schema.cls: tag for tag, schema in schemas.items()}
 
-    def stored(array: Any) -> int:
+    def numbered(array: object) -> int:
         arrays.append(np.asarray(array))
         return len(arrays) - 1
 
-    def node(value: Any) -> Any:
+    def node(value: object) -> Json:
         if isinstance(value, np.generic):
-            return str(value) if isinstance(value, str) else {"scalar": stored(value)}
+            return str(value) if isinstance(value, str) else {"scalar": numbered(value)}
         if isinstance(value, float) and not math.isfinite(value):
             return {"float": str(value)}
         if value is None or isinstance(value, bool | int | float | str):
             return value
         if tag := next((tags[cls] for cls in type(value).__mro__ if cls in tags), None):
-            return {tag: {name: node(part) for name, part in (kinds[tag].fields or fields_of)(value).items()}}
+            return {tag: {name: node(part) for name, part in schemas[tag].fields_of(value).items()}}
         if isinstance(value, Mapping):
             return {"dict": [[node(key), node(part)] for key, part in value.items()]}
         if isinstance(value, list | tuple | range | set):
@@ -89,14 +69,14 @@ def encode(root: Any, kinds: Mapping[str, Kind]) -> tuple[Any, list[np.ndarray]]
             raise TypeError(f"a model file cannot hold {value!r}; use text, numbers or dates as names")
         if (array := np.asarray(value)).dtype.kind == "O":
             return {"objects": [list(array.shape), list(map(node, array.ravel()))]}
-        return {"device" if isinstance(value, jax.Array) else "array": stored(array)}
+        return {"device" if isinstance(value, jax.Array) else "array": numbered(array)}
 
     return node(root), arrays
 
 
-def decode(tree: Any, arrays: Sequence[np.ndarray], kinds: Mapping[str, Kind]) -> Any:
-    kinds = {**kinds, **_COMMON}
-    readers: dict[str, Callable[[Any], Any]] = {
+def decode(tree: Json, arrays: Sequence[np.ndarray], schemas: Schemas) -> Any:
+    schemas = {**schemas, **_COMMON}
+    readers: dict[str, Callable[[Json], object]] = {
         "float": float,
         "scalar": lambda number: arrays[number][()],
         "array": lambda number: arrays[number],
@@ -106,13 +86,12 @@ def decode(tree: Any, arrays: Sequence[np.ndarray], kinds: Mapping[str, Kind]) -
         "dict": lambda pairs: dict(value(pairs)),
     }
 
-    def value(node: Any) -> Any:
+    def value(node: Json) -> Any:
         if not isinstance(node, dict):
             return list(map(value, node)) if isinstance(node, list) else node
         ((tag, content),) = node.items()
         if tag in readers:
             return readers[tag](content)
-        kind, fields = kinds[tag], {name: value(part) for name, part in content.items()}
-        return kind.build(fields) if kind.build else built(kind.cls, fields)
+        return schemas[tag].built_from({name: value(part) for name, part in content.items()})
 
     return value(tree)

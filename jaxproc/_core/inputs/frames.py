@@ -6,8 +6,8 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from jaxproc._core.checks import require
-from jaxproc._core.labels import is_missing
+from jaxproc._core.inputs.checks import require
+from jaxproc._core.inputs.labels import is_missing
 
 
 def is_frame(data: Any) -> bool:

@@ -1,0 +1,1 @@
+"""One fit on several devices and processes."""

@@ -1,0 +1,34 @@
+"""Names for what users pass.
+
+A `type` statement is evaluated only when it is asked for, so these cost no import. A lazy import that stands directly
+in the annotations of a dataclass, a `NamedTuple` or a jitted function is loaded at once: give it such a name.
+"""
+
+import os
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+lazy from narwhals.typing import IntoDataFrame
+lazy from scipy.sparse import csr_array, sparray, spmatrix
+
+type PyTree = Any
+"""Arrays, in containers that JAX knows."""
+
+type Label = Hashable
+"""The name of a column, a category, a type of event or a station."""
+
+type Frame = IntoDataFrame | Mapping[Any, Any]
+"""A pandas or Polars frame, or a dict of columns."""
+
+type MatrixLike = ArrayLike | sparray | spmatrix
+"""A dense array, or a SciPy sparse matrix of any format."""
+
+type Matrix = np.ndarray | csr_array
+"""A `MatrixLike` that has been read."""
+
+type Seed = int | np.random.Generator | np.random.RandomState | None
+"""An estimator's `random_state`."""
+
+type FilePath = str | os.PathLike[str]

@@ -1,0 +1,1 @@
+"""What steers XLA, and the derivative rules that go with it."""
