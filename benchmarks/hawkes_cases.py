@@ -89,9 +89,7 @@ def gradient(n_types: int, width: int, size: int) -> Job:
         require_close(params.baseline * (1 + slopes.baseline / work.end), updated.baseline)
         require_close(hawkes.compensator(updated, work.events), np.float64(size))
         np.testing.assert_allclose(
-            sum(map(np.vdot, slopes[:2], params[:2], strict=False)),
-            size - hawkes.compensator(params, work.events),
-            atol=1e-5 * size,
+            sum(map(np.vdot, slopes[:2], params[:2])), size - hawkes.compensator(params, work.events), atol=1e-5 * size
         )
         low, high = (hawkes.log_likelihood(params._replace(decay=params.decay + h), work.events) for h in (-0.02, 0.02))
         np.testing.assert_allclose(slopes.decay, (high - low) / 0.04, atol=1e-4 * size)

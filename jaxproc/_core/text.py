@@ -7,11 +7,6 @@ def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
     """A line for each row. The first `left` columns are set to the left, and the others to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
-        "  ".join(
-            [
-                *map(str.ljust, row[:left], widths, strict=False),
-                *map(str.rjust, row[left:], widths[left:], strict=False),
-            ]
-        ).rstrip()
+        "  ".join([*map(str.ljust, row[:left], widths), *map(str.rjust, row[left:], widths[left:])]).rstrip()
         for row in rows
     ]

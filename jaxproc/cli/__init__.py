@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
-from jaxproc.cli._parser import parser
+from jaxproc.cli._parser import check_ranges, parser
 
 
 def program() -> int:
@@ -26,6 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not lose the fit
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        check_ranges(options)
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"jaxproc: warning: {message}", file=sys.stderr)
             getattr(import_module(f"jaxproc.cli._{options.command}"), options.action)(options)

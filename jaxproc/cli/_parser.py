@@ -2,11 +2,10 @@
 
 import argparse
 from collections.abc import Callable
-from typing import Any
 
 from jaxproc import __version__
 
-Add = Callable[..., Any]
+type Add = Callable[..., argparse.Action]
 
 _FILES = "CSV or TSV, gzipped or not, or Parquet"
 _EXAMPLES = {
@@ -33,7 +32,7 @@ def parser() -> argparse.ArgumentParser:
         prog="jaxproc",
         description="Hawkes processes, factorization machines and graph GRUs in JAX.",
         epilog="examples:\n  jaxproc demo\n"
-        + "".join(f"  jaxproc {name} {own[0]}\n" for name, own in _EXAMPLES.items()),
+        + "".join(f"  jaxproc {name} {examples[0]}\n" for name, examples in _EXAMPLES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     top.add_argument("--version", action="version", version=f"jaxproc {__version__}")
@@ -55,7 +54,18 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
-def _action(actions: Any, name: str, purpose: str, add_own: Callable[[argparse.ArgumentParser], None]) -> None:
+def check_ranges(options: argparse.Namespace) -> None:
+    """Before any file is read."""
+    if not 0 <= getattr(options, "holdout", 0) < 1:
+        raise ValueError(f"--holdout {options.holdout} must be from 0 and below 1")
+    for name, least in ("iterations", 1), ("links", 0):
+        if (count := getattr(options, name, None)) is not None and count < least:
+            raise ValueError(f"--{name} {count} must be a whole number from {least}")
+
+
+def _action(
+    actions: argparse._SubParsersAction, name: str, purpose: str, add_options: Callable[[argparse.ArgumentParser], None]
+) -> None:
     command = actions.add_parser(
         name.split()[1],
         help=purpose,
@@ -63,7 +73,7 @@ def _action(actions: Any, name: str, purpose: str, add_own: Callable[[argparse.A
         epilog="examples:\n" + "".join(f"  jaxproc {name} {example}\n" for example in _EXAMPLES[name]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    add_own(command)
+    add_options(command)
     written = "the model, result tables and plots" if name.endswith("fit") else "the results"
     command.add_argument("--out", metavar="DIR", help=f"write {written} in this folder")
     command.add_argument("--json", action="store_true", help="print one JSON object in place of the text")
@@ -136,7 +146,7 @@ def _graphgru_fit(command: argparse.ArgumentParser) -> None:
     add("--stations", metavar="FILE", help="a table of station, lat and lon")
     add("--edges", metavar="FILE", help="a table of source, target and, if you like, weight")
     kinds = ["auto", "learned", "attention", "low_rank", "nearest", "given", "none"]
-    add("--graph", choices=kinds, default="auto", help="the kind of edges (default: auto, which learns their weights)")
+    add("--edge-kind", choices=kinds, default="auto", help="default: auto, which learns the edges' weights")
 
     add = command.add_argument_group("model").add_argument
     add("--window", type=int, required=True, metavar="N", help="the steps that a forecast reads")

@@ -88,7 +88,7 @@ class Shards:
             whole = {jax.tree_util.keystr(path): leaf for (path, leaf), spec in named if spec == WHOLE}
             self.processes.require_same({f"the checksum of {name}": checksums(own) for name, own in whole.items()})
         shapes = self.processes.max([np.max([own.shape for own in each], 0).astype(int) for each in leaves])
-        return jax.tree.unflatten(structure, map(partial(_joined, self.mesh), leaves, shapes, specs, strict=True))
+        return jax.tree.unflatten(structure, map(partial(_joined, self.mesh), leaves, shapes, specs))
 
     def replicate[Tree](self, tree: Tree) -> Tree:
         """A copy on each device, of arrays that every process has."""
