@@ -73,10 +73,10 @@ class Saveable(BaseEstimator):
         return {}
 
     @classmethod
-    def _schema(cls) -> Schema[Self]:
-        def build(attributes: Fields) -> Self:
+    def _schema(cls) -> Schema[Saveable]:
+        def build(attributes: Fields) -> Saveable:
             estimator = cls()  # so that a setting newer than the file has its default
-            vars(estimator).update(attributes)
+            estimator.__dict__.update(attributes)
             return estimator
 
         settings = stored(" ".join(name for name in cls._get_param_names() if name not in cls._unsaved))

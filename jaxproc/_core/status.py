@@ -4,6 +4,8 @@ from enum import IntEnum
 
 
 class Status(IntEnum):
+    """How a solver's run stands. A state holds it as an integer, and `Status(int(state.status)).message` has words."""
+
     RUNNING = 0
     CONVERGED = 1
     OUT_OF_STEPS = 2

@@ -1,22 +1,19 @@
 """What the plots share."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib import dates
 from matplotlib.axes import Axes
+lazy from matplotlib import pyplot
 
 
 def axes(ax: Axes | None, **labels: str) -> Axes:
     if ax is None:
-        from matplotlib import pyplot
-
         ax = pyplot.subplots(layout="constrained")[1]
     ax.set(**labels)
     return ax
 
 
-def shown(name: Any, most: int = 40) -> str:
+def shown(name: object, most: int = 40) -> str:
     """A user's name as a label: short, and never read as a formula or hidden from a legend."""
     text = " ".join(str(name).split())
     text = text if len(text) <= most else text[: most - 1] + "…"

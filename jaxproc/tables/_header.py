@@ -20,7 +20,7 @@ def find_header(lines: list[str], names: Sequence[str], path: Path) -> tuple[int
         rows = {number: _cells(line, separator) for number, line in sample.items()}
         width, agreeing = max(Counter(map(len, rows.values())).items(), key=lambda pair: pair[::-1])
         for (number, cells), *later in zip(*(list(rows.items())[first:] for first in range(3)), strict=False):
-            if len(cells) == width - 1 and [own[0] for _, own in later] == ["1", "2"]:
+            if len(cells) == width - 1 and [row[0] for _, row in later] == ["1", "2"]:
                 rows[number] = ["", *cells]  # R writes no cell above its row names
         # A written index has no name, so the first cell always counts.
         filled = {number: any(cells) + sum(map(bool, cells[1:width])) for number, cells in rows.items()}

@@ -14,9 +14,14 @@ _ROW = re.compile(rf"\s*+(?:({_NUMBER})(?!\S))?+\s*+(?:qid:\d++\s*+)?+((?:\d{{1,
 
 
 def read_libsvm(path: str | Path, n_features: int | None = None) -> tuple[csr_array, Table]:
-    """The matrix, whose column j is the file's index j, and a table with the column "target".
+    """Read LIBSVM or libFM text. The target may be absent. Comments and `qid:` are passed over.
 
-    Indices from `n_features` up are left out. The target may be absent. Comments and `qid:` are passed over.
+    Args:
+        path: The file, which may be gzipped.
+        n_features: The matrix's width. Indices from this up are left out. By default, the largest index and one.
+
+    Returns:
+        The matrix, whose column j is the file's index j, and a table with the column "target".
     """
     targets, pairs, lines = [], [], []
     for line, whole in enumerate(read_lines(Path(path)), 1):

@@ -1,8 +1,7 @@
 """Columns of text as numbers, with either decimal mark."""
 
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -50,8 +49,8 @@ def parse_numbers(cells: np.ndarray, names: Sequence[str], decimal: str | None, 
     if not marks:
         spellings = [_SPELLINGS[mark] for mark in decimal or ".,"]
         fits = [
-            _each(cells, {cell: bool(own.fullmatch(filled.get(cell, ""))) for cell in distinct}, bool)
-            for own in spellings
+            _each(cells, {cell: bool(spelling.fullmatch(filled.get(cell, ""))) for cell in distinct}, bool)
+            for spelling in spellings
         ]
         for name, column, valid in zip(names, cells.T, (max(fits, key=np.sum) | is_blank(cells)).T, strict=True):
             require(valid, column, name, "is not a number, or not written like the others")
@@ -79,5 +78,5 @@ def _filled(cells: np.ndarray) -> dict[str, str]:
     return {cell: TRUTHS.get(cell.lower()) or cell.replace(unit, "", 1).strip() for cell in filled}
 
 
-def _each(cells: np.ndarray, meanings: dict[str, Any], dtype: Any) -> np.ndarray:
+def _each(cells: np.ndarray, meanings: Mapping[str, object], dtype: type) -> np.ndarray:
     return np.fromiter(map(meanings.__getitem__, cells.flat), dtype, cells.size).reshape(cells.shape)

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import duckdb
 import numpy as np
@@ -23,79 +24,173 @@ _ZONE = re.compile(r"(\d:\d\d(?:\.\d+)?) ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)$")
 
 @dataclass(frozen=True)
 class Table:
-    """Named columns of text, with spaces trimmed and empty rows left out."""
+    """Named columns of text, with spaces trimmed and empty rows left out.
+
+    Attributes:
+        columns: Each column's cells by its name.
+        lines: The line of the file that each row starts on, or for Parquet its row.
+        separator: Between cells. Empty for Parquet.
+        decimal: The decimal mark, "." or ",", where the numbers themselves do not show it.
+        date_order: "dmy", "mdy" or "ymd", where the dates themselves do not show it.
+    """
 
     columns: dict[str, np.ndarray]
     lines: Sequence[int]
-    """The line of the file that each row starts on, or for Parquet its row."""
     separator: str
-    """Empty for Parquet."""
     decimal: str | None = None
-    """The decimal mark, "." or ",", where the numbers themselves do not show it."""
     date_order: str | None = None
-    """"dmy", "mdy" or "ymd", where the dates themselves do not show it."""
 
     def __len__(self) -> int:
         return len(self.lines)
 
     @contextmanager
     def naming_lines(self, file: str = "") -> Iterator[None]:
-        """Within this, an error about a row names its line in the file."""
+        """Within this, an error about a row names its line in the file.
+
+        Args:
+            file: A name for the message, where there are several files.
+
+        Returns:
+            A context manager, which turns a `RowError` into a `ValueError`.
+        """
         try:
             yield
         except RowError as error:
             where = f"{'on line' if self.separator else 'in row'} {self.lines[error.row]}{file and f' of {file}'}"
             raise ValueError(f"{error.what} {where} {error.problem}") from None
 
-    def rows(self, chosen: np.ndarray) -> "Table":
+    def rows(self, chosen: np.ndarray) -> Self:
+        """Select rows, which keep their lines.
+
+        Args:
+            chosen: Their numbers, or a mask.
+
+        Returns:
+            A table of those rows.
+        """
         columns = {name: cells[chosen] for name, cells in self.columns.items()}
         return replace(self, columns=columns, lines=np.asarray(self.lines)[chosen].tolist())
 
     def text(self, name: str) -> np.ndarray:
+        """A column as it was written.
+
+        Args:
+            name: The column.
+
+        Returns:
+            An array of strings.
+        """
         return self.columns[name]
 
     def labels(self, name: str, known: Collection[str] = ()) -> np.ndarray:
-        """The text, with None where it is missing. A word such as "NA" stays if it is `known` to be a name."""
+        """A column as categories.
+
+        Args:
+            name: The column.
+            known: Words such as "NA" that are names here, and not marks of a missing value.
+
+        Returns:
+            The text, with None where it is missing.
+        """
         cells = self.columns[name]
         missing = is_blank(cells)
         missing[missing] = [cell not in known for cell in cells[missing]]
         return np.where(missing, np.array(None), cells)
 
     def is_numeric(self, name: str) -> bool:
+        """Look at how a column is written.
+
+        Args:
+            name: The column.
+
+        Returns:
+            Whether its cells look like numbers.
+        """
         return looks_numeric(self.columns[name])
 
     def is_mostly_text(self, name: str) -> bool:
-        """Whether a sample of the column has words, and hardly a number."""
+        """Look at a sample of a column.
+
+        Args:
+            name: The column.
+
+        Returns:
+            Whether it has words, and hardly a number.
+        """
         sample = self.columns[name][:: len(self) // 200 + 1]
         return share_of_numbers(sample) < 0.5 and sum(map(is_number, sample)) <= 0.5 * len(sample[~is_blank(sample)])
 
     def is_boolean(self, name: str) -> bool:
+        """Look at a column's different values.
+
+        Args:
+            name: The column.
+
+        Returns:
+            Whether each is true, false or missing.
+        """
         return {cell.lower() for cell in set(self.columns[name])} - MISSING <= set(TRUTHS)
 
     def kind(self, name: str) -> str:
-        """One of "dates", "numbers" and "labels". A few words among many numbers are taken for slips."""
+        """Find what a column holds. A few words among many numbers are taken for slips.
+
+        Args:
+            name: The column.
+
+        Returns:
+            "dates", "numbers" or "labels".
+        """
         cells = self.columns[name]
         counted = is_named_for_dates(name) and looks_numeric(cells) and self.times(name, unix=True).dtype.kind == "M"
         return "dates" if counted or looks_dated(cells) else "numbers" if share_of_numbers(cells) >= 0.95 else "labels"
 
-    def without_zone(self, name: str) -> "Table | None":
-        """With the column's times as their clocks showed them, or None if they name no zone."""
+    def without_zone(self, name: str) -> Self | None:
+        """Drop the time zones from a column.
+
+        Args:
+            name: The column.
+
+        Returns:
+            A table with the times as their clocks showed them, or None if they name no zone.
+        """
         cells = self.columns[name]
         bare = {cell: _ZONE.sub(r"\1", cell) for cell in set(cells)}
-        if all(cell == own for cell, own in bare.items()):
+        if all(cell == local for cell, local in bare.items()):
             return None
         return replace(self, columns=self.columns | {name: np.array(list(map(bare.get, cells)), object)})
 
     def numbers(self, name: str) -> np.ndarray:
-        """float64 with NaN where missing, or int64 if every cell is a whole number."""
+        """A column as numbers. Any other cell is an error.
+
+        Args:
+            name: The column.
+
+        Returns:
+            float64 with NaN where missing, or int64 if every cell is a whole number.
+        """
         return self.matrix([name])[:, 0]
 
     def matrix(self, names: Sequence[str]) -> np.ndarray:
-        """(rows, names) numbers, all with one decimal mark."""
+        """Several columns as numbers, all with one decimal mark.
+
+        Args:
+            names: The columns.
+
+        Returns:
+            A (rows, names) array.
+        """
         return parse_numbers(np.stack([self.columns[name] for name in names], 1), names, self.decimal, self.separator)
 
     def times(self, name: str, unix: bool = False) -> np.ndarray:
-        """`datetime64` for dates, and numbers for numbers. With `unix`, so are counts of time since an epoch."""
+        """A column as times.
+
+        Args:
+            name: The column.
+            unix: Read Unix times, and a spreadsheet's day counts, as dates.
+
+        Returns:
+            `datetime64` for dates, in UTC if they name a zone, and numbers for numbers.
+        """
         dates = parse_dates(self.columns[name], name, self.date_order)
         if dates is not None:
             return dates
@@ -110,9 +205,26 @@ def read_table(
     *,
     rest: bool = False,
 ) -> Table:
-    """The named columns of a Parquet file, or of a CSV or TSV file, which may be gzipped.
+    """Read a Parquet file, or a CSV or TSV file, which may be gzipped.
 
-    Names match in any letter case. With `rest`, or with no names, all the other columns are read too.
+    Args:
+        path: The file.
+        names: The columns to read, in any letter case. By default, all.
+        decimal: The decimal mark, "." or ",", where the numbers themselves do not show it.
+        date_order: "dmy", "mdy" or "ymd", where the dates themselves do not show it.
+        rest: Read all the other columns too.
+
+    Returns:
+        The columns as text, which the table's methods convert.
+
+    Examples:
+        >>> import pathlib, tempfile
+        >>> from jaxproc import tables
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     _ = pathlib.Path(folder, "rain.csv").write_text("Day;Rain\\n31.01.2024;1,5\\n")
+        ...     table = tables.read_table(pathlib.Path(folder, "rain.csv"), ["day", "rain"])
+        >>> str(table.times("day")[0])[:10], table.numbers("rain").tolist()
+        ('2024-01-31', [1.5])
     """
     path, rest = Path(path), rest or not names
     if path.suffix.lower() in (".parquet", ".pq"):

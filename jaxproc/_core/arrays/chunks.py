@@ -5,7 +5,6 @@ the arithmetic. A chunk's temporaries are reused, and stay in the cache.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +12,7 @@ from jaxtyping import Array
 
 from jaxproc._core.arrays.indexing import take
 from jaxproc._core.arrays.padding import from_blocks
+from jaxproc._core.types import PyTree
 from jaxproc._core.xla.backend import on_cpu, unfused
 
 CHUNK_NUMBERS = {"cpu": 1 << 19, "accelerator": 1 << 28}
@@ -32,8 +32,8 @@ def divisible_size(size: int) -> int:
 
 
 def scan_chunks[Carry](
-    run: Callable[[Carry, Any, Array], tuple[Carry, Any]], carry: Carry, rows: Any, numbers_per_row: int
-) -> tuple[Carry, Any]:
+    run: Callable[[Carry, PyTree, Array], tuple[Carry, PyTree]], carry: Carry, rows: PyTree, numbers_per_row: int
+) -> tuple[Carry, PyTree]:
     """Thread `run(carry, chunk, real)` through the chunks of `rows`, and join the rows that it returns.
 
     A last chunk that is short is filled with copies of the last row, for which `real` is False.
@@ -44,7 +44,7 @@ def scan_chunks[Carry](
         return run(carry, rows, jnp.ones(size, bool))
 
     @jax.checkpoint
-    def step(carry: Carry, first: Array) -> tuple[Carry, Any]:
+    def step(carry: Carry, first: Array) -> tuple[Carry, PyTree]:
         if size % length == 0:
             return run(carry, _chunk(rows, first, length), jnp.ones(length, bool))
         index = first + jnp.arange(length)
@@ -55,7 +55,7 @@ def scan_chunks[Carry](
 
 
 def update_chunks[Carry](
-    update: Callable[[Carry, Any], Carry], rows: Carry, others: Any, numbers_per_row: int
+    update: Callable[[Carry, PyTree], Carry], rows: Carry, others: PyTree, numbers_per_row: int
 ) -> Carry:
     """`update(rows, others)` in place, for a function that takes each row alone."""
     size = len(jax.tree.leaves(rows)[0])
@@ -72,7 +72,7 @@ def update_chunks[Carry](
     return jax.lax.scan(step, rows, jnp.arange(0, size, length))[0]
 
 
-def _chunk(rows: Any, first: Array, length: int) -> Any:
+def _chunk(rows: PyTree, first: Array, length: int) -> PyTree:
     return jax.tree.map(
         lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, first, length, allow_negative_indices=False), rows
     )

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Int, Shaped
 
 from jaxproc._core.arrays.padding import from_blocks, in_blocks
@@ -19,7 +20,7 @@ from jaxproc._core.xla.native import native
 # Accelerators multiply float32 matrices with a 10-bit mantissa unless told otherwise.
 EXACT = jax.lax.Precision.HIGHEST
 
-_IN_RANGE: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+_IN_RANGE: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 def take(table: Array, ids: Array) -> Array:
@@ -51,7 +52,7 @@ def sum_by(values: Shaped[Array, "n ..."], ids: Int[Array, " n"], size: int) -> 
 
 
 def bins_for(
-    ids: Int[Array, " n"], size: int, shape: tuple[int, ...], dtype: Any, shortest: int = 1
+    ids: Int[Array, " n"], size: int, shape: tuple[int, ...], dtype: DTypeLike, shortest: int = 1
 ) -> tuple[Array, Int[Array, " n"]]:
     """Empty bins of this shape, `size` of them for each block of rows; and each row's bin."""
     length = max(_block_length(size), 1 << shortest.bit_length())
@@ -102,9 +103,9 @@ def count_on(counts: Int[Array, " size"], ids: Int[Array, " n"]) -> Int[Array, "
     """Each row in turn takes its id's count, and adds 1 to it. For the CPU."""
 
     def count(number: Array, both: Array) -> Array:
-        own = take(ids, number)
-        both = put(both, len(counts) + number, take(both, own))
-        return put(both, own, take(both, own) + 1)
+        row_id = take(ids, number)
+        both = put(both, len(counts) + number, take(both, row_id))
+        return put(both, row_id, take(both, row_id) + 1)
 
     # The counts and the results are one array. With two, XLA would copy the counts at each step.
     run = native(lambda both: jax.lax.fori_loop(0, len(ids), count, both, unroll=4))

@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
+from numpy.typing import ArrayLike, DTypeLike
 
 _ALIGNMENT = 64
 
@@ -22,7 +23,7 @@ def close_bucket_size(size: int) -> int:
     return -(-max(size, 1) // step) * step
 
 
-def padded(values: np.ndarray, size: int, fill: Any = 0, dtype: Any = None) -> Any:
+def padded(values: np.ndarray, size: int, fill: ArrayLike = 0, dtype: DTypeLike | None = None) -> Any:
     """A copy with `size` rows, aligned so that JAX's CPU back end takes it without copying it again."""
     shape, dtype = (size, *values.shape[1:]), np.dtype(dtype or values.dtype)
     memory = np.empty(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)

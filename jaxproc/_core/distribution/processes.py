@@ -4,14 +4,18 @@ import pickle
 import re
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
+lazy from jax.experimental.multihost_utils import process_allgather
+lazy from sklearn.base import BaseEstimator
+
+from jaxproc._core.types import PyTree
 
 _FREE_SETTINGS = "mesh", "progress", "random_state"
 _TOLD = "The other processes have been told."
@@ -39,14 +43,14 @@ class Processes:
     def gather[Value](self, value: Value) -> list[Value]:
         """Each process's value."""
         values = self._exchange(value)
-        for rank, own in enumerate(values):
-            if isinstance(own, _Failure):
-                error = RuntimeError(f"process {rank} failed: {own.message}")
+        for rank, received in enumerate(values):
+            if isinstance(received, _Failure):
+                error = RuntimeError(f"process {rank} failed: {received.message}")
                 error.add_note(_TOLD)
                 raise error
         return values
 
-    def reduce[Value](self, function: Any, value: Value) -> Value:
+    def reduce[Value](self, function: Callable[[PyTree, PyTree], PyTree], value: Value) -> Value:
         """Leaf by leaf."""
         return jax.tree.map(lambda *each: reduce(function, each), *self.gather(value)) if self.several else value
 
@@ -56,28 +60,28 @@ class Processes:
     def max[Value](self, value: Value) -> Value:
         return self.reduce(np.maximum, value)
 
-    def mean(self, values: np.ndarray, weights: np.ndarray) -> Any:
+    def mean(self, values: np.ndarray, weights: np.ndarray) -> float:
         """Over the rows of all the processes."""
         total, weight = self.sum(((values * weights).sum(), weights.sum()))
         return total / weight
 
-    def require_same(self, facts: dict[str, Any]) -> None:
+    def require_same(self, facts: dict[str, object]) -> None:
         first, *others = self.gather(facts)
         for rank, theirs in enumerate(others, 1):
             for name in first | theirs:
-                if (own := first.get(name)) != (other := theirs.get(name)):
-                    raise ValueError(f"processes 0 and {rank} differ in {name}: {own!s:.200} and {other!s:.200}")
+                if (ours := first.get(name)) != (other := theirs.get(name)):
+                    raise ValueError(f"processes 0 and {rank} differ in {name}: {ours!s:.200} and {other!s:.200}")
 
-    def require_same_settings(self, estimator: Any) -> None:
+    def require_same_settings(self, estimator: BaseEstimator) -> None:
         """Processes that differ in the steps to take would wait for each other."""
         if self.several:
             settings = estimator.get_params(deep=False).items()
-            self.require_same({name: _as_text(own) for name, own in settings if name not in _FREE_SETTINGS})
+            self.require_same({name: _as_text(value) for name, value in settings if name not in _FREE_SETTINGS})
 
-    def require_own_parts(self, arrays: Any) -> None:
+    def require_own_parts(self, arrays: PyTree) -> None:
         """A whole data set in every process would count several times over. Empty parts have a checksum of 0."""
-        prints = [own for own in self.gather(checksums(arrays)) if any(own)] if self.several else []
-        if len(set(prints)) < len(prints):
+        parts = [part for part in self.gather(checksums(arrays)) if any(part)] if self.several else []
+        if len(set(parts)) < len(parts):
             raise ValueError("two processes gave the same rows; each must give its own part of the data")
 
     @contextmanager
@@ -92,25 +96,23 @@ class Processes:
             raise
         self.gather(None)
 
-    def _exchange(self, value: Any) -> list[Any]:
+    def _exchange[Value](self, value: Value) -> list[Value]:
         """As bytes, since JAX would round float64. A power of two of them, since each length is compiled."""
         if not self.several:
             return [value]
-        from jax.experimental.multihost_utils import process_allgather
-
         message = pickle.dumps(value)
         length = 1 << int(process_allgather(np.int32(max(len(message).bit_length(), 12))).max())
-        return [pickle.loads(own) for own in process_allgather(np.frombuffer(message.ljust(length), np.uint8))]
+        return [pickle.loads(sent) for sent in process_allgather(np.frombuffer(message.ljust(length), np.uint8))]
 
 
 ALONE = Processes()
 
 
-def checksums(arrays: Any) -> tuple[int, ...]:
-    return tuple(zlib.crc32(np.ascontiguousarray(part).data) for part in jax.tree.leaves(arrays))
+def checksums(arrays: PyTree) -> tuple[int, ...]:
+    return tuple(zlib.crc32(np.ascontiguousarray(leaf).data) for leaf in jax.tree.leaves(arrays))
 
 
-def _as_text(setting: Any) -> str:
+def _as_text(setting: object) -> str:
     """In full, but for any function's address, which differs from one process to the next."""
     with np.printoptions(threshold=sys.maxsize):
         return re.sub(" at 0x[0-9a-f]+", "", repr(setting))

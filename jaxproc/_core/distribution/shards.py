@@ -7,7 +7,7 @@ sums across them where it must. Without a mesh there is one shard, and none of t
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -17,10 +17,11 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
 from jaxproc._core.distribution.processes import ALONE, Processes, checksums
+from jaxproc._core.types import PyTree
 
 AXIS = "data"
 WHOLE, BY_ROW = PartitionSpec(), PartitionSpec(AXIS)
-_SPLIT_FIELDS: dict[Any, tuple[tuple[str, ...], PartitionSpec]] = {}
+_SPLIT_FIELDS: dict[type, tuple[tuple[str, ...], PartitionSpec]] = {}
 
 
 @jax.tree_util.register_static
@@ -32,7 +33,7 @@ class Shards:
     """Whether the arrays beside this are one shard, as under `on_each_shard`."""
 
     @classmethod
-    def of(cls, mesh: Mesh | None) -> "Shards":
+    def of(cls, mesh: Mesh | None) -> Self:
         """Each process's shards are side by side, in the order of the processes."""
         if mesh is None:
             return cls()
@@ -86,8 +87,8 @@ class Shards:
         if self.processes.several:
             named = zip(jax.tree.leaves_with_path(parts[0]), specs, strict=True)
             whole = {jax.tree_util.keystr(path): leaf for (path, leaf), spec in named if spec == WHOLE}
-            self.processes.require_same({f"the checksum of {name}": checksums(own) for name, own in whole.items()})
-        shapes = self.processes.max([np.max([own.shape for own in each], 0).astype(int) for each in leaves])
+            self.processes.require_same({f"the checksum of {name}": checksums(leaf) for name, leaf in whole.items()})
+        shapes = self.processes.max([np.max([part.shape for part in each], 0).astype(int) for each in leaves])
         return jax.tree.unflatten(structure, map(partial(_joined, self.mesh), leaves, shapes, specs))
 
     def replicate[Tree](self, tree: Tree) -> Tree:
@@ -108,13 +109,13 @@ class Shards:
     def own_part[Tree](self, tree: Tree) -> Tree:
         """Likewise for a tree, with the whole of the arrays that are not split."""
         return jax.tree.map(
-            lambda leaf, spec: (np.asarray if spec == WHOLE else self.own_rows)(leaf), tree, specs_of(tree)
+            lambda leaf, spec: np.asarray(leaf) if spec == WHOLE else self.own_rows(leaf), tree, specs_of(tree)
         )
 
     # In a kernel, under `on_each_shard`.
 
     @property
-    def index(self) -> Any:
+    def index(self) -> Array | int:
         return jax.lax.axis_index(AXIS) if self else 0
 
     def sum[Tree](self, tree: Tree) -> Tree:
@@ -168,11 +169,11 @@ def split_fields[Tree](*names: str, axis: int = 0) -> Callable[[type[Tree]], typ
     return register
 
 
-def specs_of(tree: Any) -> Any:
+def specs_of(tree: PyTree) -> PyTree:
     """How each leaf is split."""
     names, split = _SPLIT_FIELDS.get(type(tree), ((), WHOLE))
 
-    def of_child(path: Any, child: Any) -> Any:
+    def of_child(path: jax.tree_util.KeyPath, child: PyTree) -> PyTree:
         return specs_of(child) if type(child) in _SPLIT_FIELDS else split if names and path[0].name in names else WHOLE
 
     return jax.tree.map_with_path(of_child, tree, is_leaf=lambda node: node is not tree and type(node) in _SPLIT_FIELDS)
@@ -186,8 +187,8 @@ def _joined(mesh: Mesh, parts: list[np.ndarray], shape: np.ndarray, spec: Partit
     axis, whole = len(spec) - 1, shape.tolist()
     whole[axis] *= mesh.shape[AXIS]
 
-    def part(index: Any) -> np.ndarray:
-        own = parts[(index[axis].start or 0) // (shape[axis] or 1) % len(parts)]
-        return own if own.shape == tuple(shape) else np.pad(own, np.c_[0 * shape, shape - own.shape])
+    def shard_at(index: Any) -> np.ndarray:
+        part = parts[(index[axis].start or 0) // (shape[axis] or 1) % len(parts)]
+        return part if part.shape == tuple(shape) else np.pad(part, np.c_[0 * shape, shape - part.shape])
 
-    return jax.make_array_from_callback(tuple(whole), sharding, part)
+    return jax.make_array_from_callback(tuple(whole), sharding, shard_at)

@@ -3,14 +3,20 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 
 class RowError(ValueError):
-    """Bad input in one row. A front end can count the rows its own way."""
+    """Bad input in one row. A caller that read the rows from a file can name the line instead.
+
+    Attributes:
+        what: The value, and its name.
+        row: Its row, counted from 0.
+        problem: What is wrong with it.
+    """
 
     def __init__(self, what: str, row: int, problem: str) -> None:
         super().__init__(what, row, problem)
@@ -29,7 +35,7 @@ def rows_counted_from(first: int) -> Iterator[None]:
         raise RowError(error.what, first + error.row, error.problem) from None
 
 
-def require(valid: Any, values: Any, name: str, problem: str, rows: Any = None) -> None:
+def require(valid: ArrayLike, values: object, name: str, problem: str, rows: np.ndarray | None = None) -> None:
     """Raise for the first value that is not valid. `rows` gives each value's row if that is not its index."""
     valid = np.asarray(valid)
     if valid.all():
@@ -42,7 +48,7 @@ def require(valid: Any, values: Any, name: str, problem: str, rows: Any = None) 
     raise RowError(what, int(index[0] if rows is None else rows[index[0]]), problem)
 
 
-def require_count(value: Any, name: str, least: int = 1) -> None:
+def require_count(value: object, name: str, least: int = 1) -> None:
     require(isinstance(value, int | np.integer) and value >= least, value, name, f"must be a whole number from {least}")
 
 
@@ -50,7 +56,7 @@ def require_level(level: float) -> None:
     require(0 < level < 1, level, "level", "must be between 0 and 1")
 
 
-def require_length(values: Any, name: str, length: int) -> None:
+def require_length(values: ArrayLike, name: str, length: int) -> None:
     if np.shape(values)[:1] != (length,):
         raise ValueError(f"{name} has shape {np.shape(values)}, but there are {length} rows")
 

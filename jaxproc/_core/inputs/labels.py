@@ -1,9 +1,10 @@
 """Columns of names, as arrays from NumPy, pandas or Polars."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
+
+from jaxproc._core.types import Label
 
 
 def is_missing(values: np.ndarray) -> np.ndarray:
@@ -21,7 +22,7 @@ def encode(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return places, names
 
 
-def find_among(values: np.ndarray, known: Sequence[Any]) -> np.ndarray:
+def find_among(values: np.ndarray, known: Iterable[Label]) -> np.ndarray:
     """Each value's place among the known ones, or −1. 7, 7.0 and "7" are one name: types drift between files."""
     present, found = ~is_missing(values), np.full(len(values), -1)
     codes, names = encode(values[present])
@@ -30,11 +31,11 @@ def find_among(values: np.ndarray, known: Sequence[Any]) -> np.ndarray:
     return found
 
 
-def as_text(name: Any) -> str:
+def as_text(name: Label) -> str:
     return str(int(name) if isinstance(name, float) and name.is_integer() else name)
 
 
-def plain_labels(names: Sequence[Any]) -> list[Any]:
+def plain_labels(names: Iterable[Label]) -> list[Label]:
     """Names that a file can hold, and that `find_among` takes for the same ones."""
     return [name if type(name) in (str, bool, int, float) else as_text(name) for name in names]
 

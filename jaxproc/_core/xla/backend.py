@@ -1,7 +1,6 @@
 """Where the CPU and accelerators want different forms of the same computation."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 from jax.experimental.xla_metadata import set_xla_metadata
@@ -12,7 +11,7 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def unfused(function: Callable[..., Any]) -> Callable[..., Any]:
+def unfused[Result](function: Callable[..., Result]) -> Callable[..., Result]:
     """On the CPU, the function's arguments and results are stored, and not worked out wherever they are used."""
     if not on_cpu():
         return function

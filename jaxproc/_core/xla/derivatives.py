@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,30 +9,32 @@ from jax.custom_derivatives import SymbolicZero
 from jax.interpreters.ad import Zero
 from jaxtyping import Array
 
-Map = Callable[[Array], Array]
+from jaxproc._core.types import PyTree
+
+type Map = Callable[[Array], Array]
 
 
-def moves(tangent: Any) -> bool:
+def moves(tangent: PyTree) -> bool:
     """Whether any part of a tangent may differ from 0."""
     return not all(map(_is_zero, jax.tree.leaves(tangent, _is_zero)))
 
 
-def _is_zero(tangent: Any) -> bool:
+def _is_zero(tangent: object) -> bool:
     return isinstance(tangent, SymbolicZero | Zero)
 
 
-def jvp_of_moving(function: Callable[..., Any], primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
+def jvp_of_moving(function: Callable[..., PyTree], primals: PyTree, tangents: PyTree) -> tuple[PyTree, PyTree]:
     """`jax.jvp` for tangents with symbolic zeros, which cost nothing."""
     leaves, structure = jax.tree.flatten(primals)
     moving = {place: leaf for place, leaf in enumerate(jax.tree.leaves(tangents, _is_zero)) if moves(leaf)}
 
-    def of_moving(own: dict[int, Array]) -> Any:
-        return function(*jax.tree.unflatten(structure, (own.get(place, leaf) for place, leaf in enumerate(leaves))))
+    def of_moving(varied: dict[int, Array]) -> PyTree:
+        return function(*jax.tree.unflatten(structure, (varied.get(place, leaf) for place, leaf in enumerate(leaves))))
 
     return jax.jvp(of_moving, ({place: leaves[place] for place in moving},), (moving,))
 
 
-def with_derivatives_of(plain: Callable[..., Any], fast: Callable[..., Any]) -> Callable[..., Any]:
+def with_derivatives_of[Result](plain: Callable[..., Result], fast: Callable[..., Result]) -> Callable[..., Result]:
     """`fast`, but differentiated as `plain`, which gives the same results."""
     function = jax.custom_jvp(fast)
     function.defjvp(partial(jvp_of_moving, plain), symbolic_zeros=True)
