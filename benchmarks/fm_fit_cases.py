@@ -10,6 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 from sklearn.metrics import roc_auc_score, root_mean_squared_error
+lazy import modern_fm
+lazy import myfm
 
 from benchmarks import fm_data
 from benchmarks.fm_data import Data
@@ -53,16 +55,12 @@ def random_step(solver: str, source: Source, rank: int, size: int) -> Job:
 
 def _myfm(data: Data, n_iter: int) -> Any:
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
-        import myfm
-
         model = (myfm.MyFMClassifier if data.classes else myfm.MyFMRegressor)(_RANK)
         return model.fit(data.X, data.y, n_iter=n_iter, group_shapes=list(data.groups))
 
 
 def _modern_fm(data: Data, epochs: int) -> Any:
-    from modern_fm import FMClassifier
-
-    return FMClassifier(n_factors=_RANK, max_iter=epochs, random_state=0).fit(data.X, data.y)
+    return modern_fm.FMClassifier(n_factors=_RANK, max_iter=epochs, random_state=0).fit(data.X, data.y)
 
 
 def _ours(data: Data, solver: Any, n_iter: int) -> Any:

@@ -1,23 +1,27 @@
 """Other Hawkes libraries, each used in its fastest way. Their input is prepared outside the timed call."""
 
-import warnings
+import os
+import pickle
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from subprocess import PIPE, Popen
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
+lazy from hawkes import multivariate, univariate
 
 from benchmarks.measure import installed
 from jaxproc.reference.hawkes import Events
 
-Rivals = dict[str, Callable[[], Any]]
+type Rivals = dict[str, Callable[[], Any]]
+
+_OLDER_PYTHON = "PEER_PYTHON"
 
 
 def likelihood(params: Any, events: Events) -> Rivals:
     if not installed("hawkes"):
         return {}
-    from hawkes import multivariate, univariate
-
     if events.n_types == 1:
         single = univariate.Parameters(params.baseline[0], params.adjacency[0, 0], params.decay)
         return {"hawkes-rs": lambda: -univariate.negative_log_likelihood(single, events.times, events.end)}
@@ -29,76 +33,43 @@ def fit(decay: float | None, events: Events) -> Rivals:
     """Each returns the ℓ that it reached."""
     if decay is None:
         return {"hawkes-rs": _hawkes_rs_fit(events)} if installed("hawkes") else {}
-    fits = {"tick": _tick_fit, "intensify": _intensify_fit}
-    return {name: prepare(decay, events) for name, prepare in fits.items() if installed(name)}
+    names = ("tick", "intensify") if _OLDER_PYTHON in os.environ else ()
+    return {name: _older_peer(f"{name}_fit", decay, _by_type(events), float(events.end)) for name in names}
 
 
 def simulation(params: Any, end: float) -> Rivals:
     """Each returns the number of events that it drew."""
     rivals: Rivals = {}
     if installed("hawkes"):
-        from hawkes import multivariate
-
         theirs = multivariate.Parameters(*params)
         rivals["hawkes-rs"] = lambda: sum(map(len, multivariate.simulate(theirs, end, 1)))
-    if installed("intensify"):
-        from intensify.core.simulation import branching_simulation, branching_simulation_multivariate
-
-        process = _intensify_process(*params)
-        if len(params.baseline) == 1:
-            rivals["intensify"] = lambda: len(branching_simulation(process, end, 1))
-        else:
-            rivals["intensify"] = lambda: sum(map(len, branching_simulation_multivariate(process, end, 1)))
+    if _OLDER_PYTHON in os.environ:
+        rivals["intensify"] = _older_peer("intensify_simulation", *params, end)
     return rivals
 
 
 def _hawkes_rs_fit(events: Events) -> Callable[[], float]:
-    from hawkes import multivariate, univariate
-
     module, times = (univariate, events.times) if events.n_types == 1 else (multivariate, _by_type(events))
     return lambda: -module.fit(times, events.end).negative_log_likelihood
 
 
-def _tick_fit(decay: float, events: Events) -> Callable[[], float]:
-    with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
-        from tick.hawkes import ModelHawkesExpKernLogLik
-    times, (baseline, adjacency) = _by_type(events), _start(events)
-
-    def fit() -> float:
-        model = ModelHawkesExpKernLogLik(decay, n_threads=2).fit(times, end_times=float(events.end))
-        start = np.r_[baseline, adjacency.ravel()]
-        best = minimize(model.loss_and_grad, start, jac=True, bounds=[(1e-10, None)] * len(start), method="L-BFGS-B")
-        return -best.fun * len(events.times) - events.n_types * events.end
-
-    return fit
+def _older_peer(job: str, *arguments: object) -> Callable[[], float]:
+    """A job of `hawkes_older_peers.py`. Only its name and its result cross the pipe while it is timed."""
+    _ask(job, arguments)
+    return lambda: _ask(job, ())
 
 
-def _intensify_fit(decay: float, events: Events) -> Callable[[], float]:
-    from intensify import MLEInference
-
-    times, start = events.times if events.n_types == 1 else _by_type(events), _start(events)
-
-    def fit() -> float:
-        with warnings.catch_warnings(action="ignore"):
-            result = MLEInference(tol=1e-10).fit(_intensify_process(*start, decay), times, events.end, fit_decay=False)
-        return result.log_likelihood
-
-    return fit
+def _ask(job: str, arguments: tuple[object, ...]) -> float:
+    process = _older_python()
+    pickle.dump((job, arguments), process.stdin)
+    process.stdin.flush()
+    return pickle.load(process.stdout)
 
 
-def _intensify_process(baseline: np.ndarray, adjacency: np.ndarray, decay: float) -> Any:
-    from intensify import ExponentialKernel, MultivariateHawkes, UnivariateHawkes
-
-    kernels = [[ExponentialKernel(max(entry, 1e-12), decay) for entry in row] for row in adjacency]  # it refuses 0
-    if len(kernels) == 1:
-        return UnivariateHawkes(baseline[0], kernels[0][0])
-    return MultivariateHawkes(len(kernels), baseline, kernels)
-
-
-def _start(events: Events) -> tuple[np.ndarray, np.ndarray]:
-    """Half of the events are background, as in jaxproc's own start."""
-    count = events.n_types
-    return np.bincount(events.types, minlength=count) / events.end / 2, np.full((count, count), 0.5 / count)
+@cache
+def _older_python() -> Any:
+    program = Path(__file__).with_name("hawkes_older_peers.py")
+    return Popen([os.environ[_OLDER_PYTHON], program], stdin=PIPE, stdout=PIPE)
 
 
 def _by_type(events: Events) -> list[np.ndarray]:

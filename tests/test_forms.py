@@ -124,8 +124,7 @@ def test_no_loop_copies_a_whole_table_at_each_step(kernel, rng):
     else:
         rows = fm.as_rows(rng.random((4992, 200)) < 0.02, np.zeros(4992))
         function, arguments = fm.als_step, (fm.als_init(KEY, rows, 2), rows)
-    as_for_users = {"xla_cpu_use_fusion_emitters": True} if jax.__version_info__ < (0, 11) else {}
-    text = jax.jit(function).lower(*arguments).compile(as_for_users).as_text()
+    text = jax.jit(function).lower(*arguments).compile().as_text()
     bodies = set(re.findall(r"body=%([\w.-]+)", text))
     loops = "".join(part for part in text.split("\n\n") if part.lstrip("%").split(" ")[0] in bodies)
     copied = [np.prod([int(own) for own in shape.split(",")]) for shape in re.findall(r"\[([\d,]+)\]\S* copy\(", loops)]

@@ -1,0 +1,70 @@
+"""tick and intensify, whose newest releases have no build for Python 3.15.
+
+This file runs as a program in their own environment, so it keeps to Python 3.12 and imports nothing of jaxproc's.
+It reads pickled requests on standard input, and answers each on standard output.
+"""
+
+import pickle
+import sys
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+from intensify import ExponentialKernel, MLEInference, MultivariateHawkes, UnivariateHawkes
+from intensify.core.simulation import branching_simulation, branching_simulation_multivariate
+from scipy.optimize import minimize
+from tick.hawkes import ModelHawkesExpKernLogLik
+
+
+def tick_fit(decay: float, times: list[np.ndarray], end: float) -> Callable[[], float]:
+    (baseline, adjacency), n_events = _start(times, end), sum(map(len, times))
+
+    def fit() -> float:
+        model = ModelHawkesExpKernLogLik(decay, n_threads=2).fit(times, end_times=end)
+        start = np.r_[baseline, adjacency.ravel()]
+        best = minimize(model.loss_and_grad, start, jac=True, bounds=[(1e-10, None)] * len(start), method="L-BFGS-B")
+        return -best.fun * n_events - len(times) * end
+
+    return fit
+
+
+def intensify_fit(decay: float, times: list[np.ndarray], end: float) -> Callable[[], float]:
+    start, events = _start(times, end), times[0] if len(times) == 1 else times
+    return lambda: MLEInference(tol=1e-10).fit(_process(*start, decay), events, end, fit_decay=False).log_likelihood
+
+
+def intensify_simulation(baseline: np.ndarray, adjacency: np.ndarray, decay: float, end: float) -> Callable[[], int]:
+    process = _process(baseline, adjacency, decay)
+    if len(baseline) == 1:
+        return lambda: len(branching_simulation(process, end, 1))
+    return lambda: sum(map(len, branching_simulation_multivariate(process, end, 1)))
+
+
+def _process(baseline: np.ndarray, adjacency: np.ndarray, decay: float) -> UnivariateHawkes | MultivariateHawkes:
+    kernels = [[ExponentialKernel(max(entry, 1e-12), decay) for entry in row] for row in adjacency]  # it refuses 0
+    if len(kernels) == 1:
+        return UnivariateHawkes(baseline[0], kernels[0][0])
+    return MultivariateHawkes(len(kernels), baseline, kernels)
+
+
+def _start(times: list[np.ndarray], end: float) -> tuple[np.ndarray, np.ndarray]:
+    """Half of the events are background, as in jaxproc's own start."""
+    n_types = len(times)
+    return np.array(list(map(len, times))) / end / 2, np.full((n_types, n_types), 0.5 / n_types)
+
+
+def _serve() -> None:
+    """A request with arguments prepares the job of that name, and one without runs it."""
+    warnings.simplefilter("ignore")
+    answers, sys.stdout = sys.stdout.buffer, sys.stderr
+    jobs = {}
+    while sys.stdin.buffer.peek():  # type: ignore[union-attr]
+        name, arguments = pickle.load(sys.stdin.buffer)
+        if arguments:
+            jobs[name] = globals()[name](*arguments)
+        pickle.dump(None if arguments else float(jobs[name]()), answers)
+        answers.flush()
+
+
+if __name__ == "__main__":
+    _serve()
