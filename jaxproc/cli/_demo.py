@@ -48,5 +48,5 @@ def _graph_gru(rng: np.random.Generator) -> None:
     source, target, _ = model.strongest_edges(top=1)
     upwind = rain.coords[source.astype(int), 1] < rain.coords[target.astype(int), 1]
     print(f"GraphGRU: showers drift east over {len(upwind)} rain gauges")
-    print("  held-out RMSE of tomorrow's rain:", ", ".join(f"{name} {own[0]:.2f}" for name, own in errors.items()))
+    print("  held-out RMSE of tomorrow's rain:", ", ".join(f"{name} {rmse[0]:.2f}" for name, rmse in errors.items()))
     print(f"  gauges that listen most to one upwind: {upwind.sum()} of {len(upwind)}")

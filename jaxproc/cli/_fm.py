@@ -6,32 +6,34 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 from sklearn import metrics
 from sklearn.base import clone, is_classifier
 
 import jaxproc
-from jaxproc._core.inputs.checks import RowError, require, require_count
-from jaxproc._core.inputs.labels import as_text, is_missing
-from jaxproc._core.inputs.zones import on_the_clock
-from jaxproc._core.text import aligned
+from jaxproc import RowError
 from jaxproc.cli._output import Folder, deliver, report, say
-from jaxproc.fm import FMClassifier, FMRanker, FMRegressor, FrameEncoder
-from jaxproc.tables import Table, read_libsvm, read_table
+from jaxproc.fm import FMClassifier, FMRanker, FMRegressor, FrameEncoder, Pair
+from jaxproc.tables import Table, aligned, as_text, held_out_rows, read_libsvm, read_table
+lazy from jaxproc import plots
+
+type Features = dict[Any, np.ndarray] | csr_array
+type Supervised = FMClassifier | FMRegressor
+type Scores = dict[str, dict[str, float]]
 
 _PREDICTIONS = "predictions.csv"
 _LEAST_ROWS_TO_CHECK = 10
 
 
 def fit(options: argparse.Namespace) -> None:
-    require(0 <= options.holdout < 1, options.holdout, "--holdout", "must be from 0 and below 1")
-    require_count(options.iterations, "--iterations")
     X, table, target = _read_training(options)
     folder = Folder(options, _PREDICTIONS, "pairs.csv") if options.out else None
     with table.naming_lines():
         known, y = _targets(table, target, options)
     model, checked, scores = _estimator(y, target, options), None, {}
     facts: dict[str, Any] = {"n_rows": len(y), "n_rows_without_target": len(table) - len(y)}
-    held_out = _held_out(y, options, is_classifier(model))
+    fraction = options.holdout if len(y) >= _LEAST_ROWS_TO_CHECK else 0
+    held_out = held_out_rows(y if is_classifier(model) else np.zeros(len(y)), fraction, options.seed)
     if held_out.any():
         X_val, y_val = _rows(X, known[held_out]), y[held_out]
         say(f"Fitting {len(y) - len(y_val):,} rows, to score the other {len(y_val):,}")
@@ -54,8 +56,6 @@ def fit(options: argparse.Namespace) -> None:
     report(options, text, facts | {"held_out": scores, "strongest_pairs": [pair._asdict() for pair in pairs[:10]]})
     if folder is None:
         return
-    from jaxproc import plots
-
     folder.model(model)
     folder.text("summary.txt", text)
     folder.table(_PREDICTIONS, _predictions(model, X, table, options.keep))
@@ -91,7 +91,7 @@ def predict(options: argparse.Namespace) -> None:
         folder.close()
 
 
-def _read_training(options: argparse.Namespace) -> tuple[Any, Table, str]:
+def _read_training(options: argparse.Namespace) -> tuple[Features, Table, str]:
     others = [*options.columns, *options.categorical, *options.keep, *options.ignore]
     if options.target is None:
         _refuse_columns(others)
@@ -114,7 +114,7 @@ def _read_training(options: argparse.Namespace) -> tuple[Any, Table, str]:
         raise ValueError(f"{options.file} has no other column to predict {options.target!r} from")
     with table.naming_lines():
         try:
-            return {name: _column(table, name, kind) for name, kind in kinds.items()}, table, options.target
+            return {name: table.column(name, kind) for name, kind in kinds.items()}, table, options.target
         except RowError as error:
             raise RowError(error.what, error.row, f"{error.problem}; for labels, use --categorical") from None
 
@@ -124,25 +124,15 @@ def _refuse_columns(names: list[str]) -> None:
         raise ValueError(f"LIBSVM text has no column {names[0]!r}; a model of a table needs --target")
 
 
-def _column(table: Table, name: str, kind: str) -> np.ndarray:
-    if kind == "dates":
-        return table.times(name, unix=True)
-    return table.numbers(name) if kind == "numbers" else table.labels(name)
-
-
 def _column_as_fitted(table: Table, column: Any, kind: str, encoder: FrameEncoder) -> np.ndarray:
     name = str(column)
     if kind == "durations":
         raise ValueError(f"the model reads {name!r} as durations, which only a data frame can hold")
-    if kind == "dates" and table.without_zone(name):
-        return on_the_clock(table.times(name), encoder.zones_.get(column))
-    if kind != "labels":
-        return _column(table, name, kind)
-    known = set(map(as_text, encoder.places(name)))
-    labels = table.labels(name, known)
-    if len(known) > 2 and not known & set(labels) and not is_missing(labels).all():
+    known = set(map(as_text, encoder.places(name))) if kind == "labels" else set()
+    values = table.column(name, kind, encoder.zones_.get(column), known)
+    if len(known) > 2 and (seen := set(values) - {None}) and not known & seen:
         warnings.warn(f"the model knows none of the values in {name!r}", stacklevel=1)
-    return labels
+    return values
 
 
 def _targets(table: Table, target: str, options: argparse.Namespace) -> tuple[np.ndarray, np.ndarray]:
@@ -150,7 +140,7 @@ def _targets(table: Table, target: str, options: argparse.Namespace) -> tuple[np
     named = [*(options.ordered or []), *filter(None, [options.positive])]
     numeric = options.above is not None or (table.kind(target) == "numbers" and not options.ordered)
     values = table.numbers(target) if numeric else table.labels(target, [*named, "none", "None", "NONE"])
-    known = np.flatnonzero(~is_missing(values))
+    known = np.flatnonzero(~np.isnan(values) if numeric else [value is not None for value in values])
     if not len(known):
         raise ValueError(f"no row has a value for {target!r}")
     y = np.array(values[known].tolist())
@@ -171,7 +161,7 @@ def _targets(table: Table, target: str, options: argparse.Namespace) -> tuple[np
     return known, chosen
 
 
-def _estimator(y: np.ndarray, target: str, options: argparse.Namespace) -> Any:
+def _estimator(y: np.ndarray, target: str, options: argparse.Namespace) -> Supervised:
     settings = {
         "solver": options.solver,
         "rank": options.rank,
@@ -189,28 +179,13 @@ def _estimator(y: np.ndarray, target: str, options: argparse.Namespace) -> Any:
     return FMClassifier(**settings, ordered=options.ordered or (options.ordered is not None or y.dtype.kind == "f"))
 
 
-def _held_out(y: np.ndarray, options: argparse.Namespace, classes: bool) -> np.ndarray:
-    """A random part of the rows, and of each class. A class always keeps a row to learn from."""
-    if len(y) < _LEAST_ROWS_TO_CHECK:
-        return np.zeros(len(y), bool)
-    groups, shuffled = (
-        np.unique(y if classes else 0 * y, return_inverse=True)[1],
-        np.random.default_rng(options.seed).permutation(len(y)),
-    )
-    chosen = np.zeros(len(y), bool)
-    for group in range(groups.max() + 1):
-        rows = shuffled[groups[shuffled] == group]
-        chosen[rows[: int(options.holdout * len(rows))]] = True
-    return chosen
-
-
-def _rows(X: Any, rows: np.ndarray) -> Any:
+def _rows(X: Features, rows: np.ndarray) -> Features:
     return {name: values[rows] for name, values in X.items()} if isinstance(X, dict) else X[rows]
 
 
-def _scores(model: Any, trained_on: np.ndarray, y: np.ndarray, guesses: np.ndarray) -> dict[str, dict[str, float]]:
+def _scores(model: Supervised, trained_on: np.ndarray, y: np.ndarray, guesses: np.ndarray) -> Scores:
     """Each measure for the model, and for a baseline that knows only the training targets."""
-    if is_classifier(model):
+    if isinstance(model, FMClassifier):
         usual, y = (trained_on[:, None] == model.classes_).mean(0), np.searchsorted(model.classes_, y)
         measures = {
             "log_loss": lambda shares: metrics.log_loss(y, shares, labels=range(len(usual))),
@@ -220,21 +195,24 @@ def _scores(model: Any, trained_on: np.ndarray, y: np.ndarray, guesses: np.ndarr
             measures["auc"] = lambda shares: metrics.roc_auc_score(y, shares[:, 1])
     else:
         usual = trained_on.mean()
-        measures = {"rmse": lambda own: np.mean((own - y) ** 2) ** 0.5, "mae": lambda own: np.abs(own - y).mean()}
+        measures = {
+            "rmse": lambda guess: np.mean((guess - y) ** 2) ** 0.5,
+            "mae": lambda guess: np.abs(guess - y).mean(),
+        }
     baseline = np.broadcast_to(usual, guesses.shape)
-    return {name: {"model": float(own(guesses)), "baseline": float(own(baseline))} for name, own in measures.items()}
+    return {name: {"model": float(of(guesses)), "baseline": float(of(baseline))} for name, of in measures.items()}
 
 
-def _predictions(model: Any, X: Any, table: Table, keep: list[str]) -> dict[str, Any]:
+def _predictions(model: Supervised | FMRanker, X: Features, table: Table, keep: list[str]) -> dict[str, np.ndarray]:
     with table.naming_lines():
-        if is_classifier(model):
+        if isinstance(model, FMClassifier):
             shares = model.predict_proba(X)
             results = {"prediction": model.classes_[shares.argmax(1)]}
             results |= {
-                f"probability_{as_text(name)}": own.round(7)
-                for name, own in zip(model.classes_.tolist(), shares.T, strict=True)
+                f"probability_{as_text(name)}": share.round(7)
+                for name, share in zip(model.classes_.tolist(), shares.T, strict=True)
             }
-        elif getattr(model, "solver", None) == "mcmc" and model.n_iter_ > 3:
+        elif isinstance(model, FMRegressor) and model.solver == "mcmc" and model.n_iter_ > 3:
             results = dict(zip(("prediction", "spread"), model.predict(X, return_std=True), strict=True))
         else:
             results = {"prediction": model.predict(X)}
@@ -242,7 +220,7 @@ def _predictions(model: Any, X: Any, table: Table, keep: list[str]) -> dict[str,
     return results | {f"input_{name}" if name in results else name: table.text(name) for name in keep}
 
 
-def _summary(model: Any, target: str, facts: dict[str, Any], scores: dict[str, Any], pairs: list[Any]) -> str:
+def _summary(model: Supervised, target: str, facts: dict[str, Any], scores: Scores, pairs: list[Pair]) -> str:
     lines = [f"Factorization machine for {target}, by {model.solver.upper()} at rank {model.rank}"]
     lines.append(f"{facts['n_rows']:,} rows, {facts['n_features']:,} features")
     if facts["n_rows_without_target"]:
@@ -250,8 +228,8 @@ def _summary(model: Any, target: str, facts: dict[str, Any], scores: dict[str, A
     if scores:
         names = {"log_loss": "log loss", "accuracy": "accuracy"}
         rows = [
-            [names.get(name, name.upper()), *(f"{value:#.4g}" for value in own.values())]
-            for name, own in scores.items()
+            [names.get(name, name.upper()), *(f"{value:#.4g}" for value in both.values())]
+            for name, both in scores.items()
         ]
         lines += ["", *aligned([[f"on {facts['n_held_out']:,} held-out rows", "model", "always the mean"], *rows])]
     if pairs:

@@ -6,18 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from jaxproc._core.inputs.checks import RowError, require_count
-from jaxproc._core.text import aligned
+from jaxproc import RowError
 from jaxproc.cli._output import Folder, report
 from jaxproc.hawkes import HawkesProcess
-from jaxproc.tables import Table, read_table
+from jaxproc.tables import Table, aligned, read_table
+lazy from jaxproc import plots
 
 _LINKS_TO_WRITE = 1000
 _TABLES = "links.csv", "parents.csv", "influence.csv"
 
 
 def fit(options: argparse.Namespace) -> None:
-    require_count(options.links or 0, "--links", 0)
     roles = {role: getattr(options, role) for role in ("time", "type", "marks", "text", "coords", "size", "sequence")}
     names = [name for value in roles.values() if value for name in ([value] if isinstance(value, str) else value)]
     names = list(dict.fromkeys([*options.keep, *names]))
@@ -56,7 +55,7 @@ def _frame(table: Table, options: argparse.Namespace, unix: bool) -> dict[str, n
     return frame | {options.time: table.times(options.time, unix)}
 
 
-def _window_edge(table: Table, options: argparse.Namespace, edge: str, unix: bool) -> Any:
+def _window_edge(table: Table, options: argparse.Namespace, edge: str, unix: bool) -> np.generic | None:
     """Read as one more cell of the time column, which settles its order of day and month."""
     text = getattr(options, edge)
     if text is None:
@@ -113,8 +112,6 @@ def _influence(model: HawkesProcess) -> dict[str, np.ndarray]:
 
 
 def _plot(folder: Folder, model: HawkesProcess, names: np.ndarray | None) -> None:
-    from jaxproc import plots
-
     for plot in plots.influence, plots.intensity, plots.residual_qq:
         folder.plot(plot, model)
     folder.plot(plots.linked_events, model, names=names)

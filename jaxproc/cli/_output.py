@@ -8,8 +8,10 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
-from jaxproc._core.model_files.atomic import replacing
-from jaxproc.tables import as_csv, plain_values
+from numpy.typing import ArrayLike
+lazy from matplotlib.figure import Figure
+
+from jaxproc.tables import as_csv, plain_values, replacing
 
 _INPUTS = "file", "model", "stations", "edges", "covariates"
 
@@ -31,7 +33,7 @@ class Folder:
     def model(self, model: Any, name: str = "model.npz") -> None:
         model.save(self._new(name))
 
-    def table(self, name: str, columns: Mapping[Any, Any]) -> None:
+    def table(self, name: str, columns: Mapping[str, ArrayLike]) -> None:
         text = as_csv(columns)
         # Without a byte-order mark, Excel would garble accents.
         self._write(name, text.encode("utf-8" if text.isascii() else "utf-8-sig"))
@@ -39,9 +41,7 @@ class Folder:
     def text(self, name: str, text: str) -> None:
         self._write(name, f"{text}\n".encode())
 
-    def plot(self, draw: Callable[..., Any], *arguments: Any, **options: Any) -> None:
-        from matplotlib.figure import Figure
-
+    def plot(self, draw: Callable[..., object], *arguments: object, **options: object) -> None:
         figure = Figure((7.5, 5), layout="constrained")
         draw(*arguments, **options, ax=figure.add_subplot())
         with replacing(self._new(f"{draw.__name__}.png")) as file:
@@ -63,11 +63,11 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def report(options: argparse.Namespace, text: str, facts: Mapping[str, Any]) -> None:
+def report(options: argparse.Namespace, text: str, facts: Mapping[str, object]) -> None:
     print(json.dumps(_plain(facts), allow_nan=False) if options.json else text, flush=True)
 
 
-def deliver(options: argparse.Namespace, folder: Folder | None, name: str, columns: Mapping[str, Any]) -> None:
+def deliver(options: argparse.Namespace, folder: Folder | None, name: str, columns: Mapping[str, ArrayLike]) -> None:
     """A result table: to the folder, as JSON columns, or else as CSV on standard output."""
     if folder is not None:
         folder.table(name, columns)
@@ -75,7 +75,7 @@ def deliver(options: argparse.Namespace, folder: Folder | None, name: str, colum
         report(options, "" if options.json else as_csv(columns).replace("\r\n", "\n").removesuffix("\n"), columns)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any) -> object:
     if isinstance(value, Mapping):
         return {str(name): _plain(part) for name, part in value.items()}
     return list(map(_plain, value)) if isinstance(value, list) else plain_values(value)

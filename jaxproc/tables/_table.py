@@ -13,6 +13,9 @@ import duckdb
 import numpy as np
 
 from jaxproc._core.inputs.checks import RowError, require_memory
+from jaxproc._core.inputs.labels import as_text
+from jaxproc._core.inputs.zones import on_the_clock
+from jaxproc._core.types import Label
 from jaxproc.tables._dates import counted_dates, is_named_for_dates, looks_dated, parse_dates
 from jaxproc.tables._header import choose_columns, find_header
 from jaxproc.tables._numbers import MISSING, TRUTHS, is_blank, is_number, looks_numeric, parse_numbers, share_of_numbers
@@ -143,6 +146,22 @@ class Table:
         cells = self.columns[name]
         counted = is_named_for_dates(name) and looks_numeric(cells) and self.times(name, unix=True).dtype.kind == "M"
         return "dates" if counted or looks_dated(cells) else "numbers" if share_of_numbers(cells) >= 0.95 else "labels"
+
+    def column(self, name: str, kind: str, zone: str | None = None, known: Collection[Label] = ()) -> np.ndarray:
+        """A column as a model reads it.
+
+        Args:
+            name: The column.
+            kind: "dates", "numbers" or "labels", as `kind` gives them.
+            zone: Dates that name a zone come out as this zone's clocks show them. By default, in UTC.
+            known: The labels that the model knows, which are never taken for missing values.
+
+        Returns:
+            What `times`, `numbers` or `labels` does.
+        """
+        if kind != "dates":
+            return self.numbers(name) if kind == "numbers" else self.labels(name, set(map(as_text, known)))
+        return on_the_clock(self.times(name), zone) if zone and self.without_zone(name) else self.times(name, unix=True)
 
     def without_zone(self, name: str) -> Self | None:
         """Drop the time zones from a column.

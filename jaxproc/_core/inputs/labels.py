@@ -32,6 +32,14 @@ def find_among(values: np.ndarray, known: Iterable[Label]) -> np.ndarray:
 
 
 def as_text(name: Label) -> str:
+    """Spell a name as files do, so that 7, 7.0 and "7" are one name.
+
+    Args:
+        name: Of a category, a class or a station.
+
+    Returns:
+        Its text.
+    """
     return str(int(name) if isinstance(name, float) and name.is_integer() else name)
 
 

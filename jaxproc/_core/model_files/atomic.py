@@ -7,10 +7,19 @@ from pathlib import Path
 from secrets import token_hex
 from typing import BinaryIO
 
+from jaxproc._core.types import FilePath
+
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A file to write, which takes the path's place only if the block ends well."""
+def replacing(path: FilePath) -> Iterator[BinaryIO]:
+    """Write a file whole or not at all.
+
+    Args:
+        path: The file to make or replace.
+
+    Returns:
+        A context manager. The binary file that it gives takes the path's place only if the block ends well.
+    """
     path = Path(path).resolve()
     draft = path.with_name(f".{token_hex(4)}.part")
     try:
