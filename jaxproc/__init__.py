@@ -4,8 +4,9 @@ Import the family you need: `jaxproc.hawkes`, `jaxproc.fm` or `jaxproc.graphgru`
 results, and `jaxproc.load` reads a saved model. `jaxproc.reference` holds the same maths in plain NumPy.
 """
 
+__version__ = "0.2.0"
+
 lazy from jaxproc._core.inputs.checks import RowError
 lazy from jaxproc._saving import load
 
-__version__ = "0.1.0"
 __all__ = ["RowError", "load"]

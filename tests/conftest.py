@@ -1,4 +1,3 @@
-import os
 from pathlib import Path
 
 import jax
@@ -7,11 +6,6 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from jaxproc._core.arrays.chunks import CHUNK_NUMBERS
-
-# The suite's time is mostly compilation, which XLA's older code generator halves. Later releases drop the flag.
-# Set XLA_FLAGS, even to nothing, to test with the default one.
-if jax.__version_info__ < (0, 11):
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 jax.config.update("jax_num_cpu_devices", 4)
 

@@ -95,3 +95,9 @@ def test_the_examples_hold(name):
 @pytest.mark.parametrize("name", [name for name, value in EXPORTS.items() if hasattr(value, "fit")])
 def test_each_estimator_has_an_example(name):
     assert ">>>" in EXPORTS[name].__doc__
+
+
+@pytest.mark.parametrize("family", [hawkes, fm, graphgru], ids=lambda family: family.__name__)
+def test_a_familys_help_has_an_example_and_lists_every_export(family):
+    assert examples_of(family.__name__)
+    assert set(family.__all__) <= set(dir(family))
