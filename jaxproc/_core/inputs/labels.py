@@ -6,6 +6,8 @@ import numpy as np
 
 from jaxproc._core.types import Label
 
+LATITUDE_NAMES, LONGITUDE_NAMES = ("lat", "latitude"), ("lon", "long", "lng", "longitude")
+
 
 def is_missing(values: np.ndarray) -> np.ndarray:
     """True for None, NaN, NaT and pandas' NA."""
