@@ -1,43 +1,46 @@
 """`jaxproc graphgru fit` and `jaxproc graphgru predict`."""
 
 import argparse
-from typing import Any
+from functools import partial
 
 import numpy as np
 
-from jaxproc._core.inputs.checks import require
 from jaxproc.cli._output import Folder, deliver, report, say
-from jaxproc.cli._series_files import Frame, edges_file, series_file, stations_file
-from jaxproc.graphgru import Forecaster
-from jaxproc.graphgru._record import Record
+from jaxproc.graphgru import Forecaster, Series, as_covariates
+from jaxproc.tables import held_out_steps, read_edges, read_series, read_stations
+lazy from jaxproc import plots
+
+type Columns = dict[str, np.ndarray]
 
 _FORECAST = "forecast.csv"
+_SETTINGS = "window", "horizon", "loss", "quantiles", "hidden_size", "max_steps"
 
 
 def fit(options: argparse.Namespace) -> None:
-    require(0 <= options.holdout < 1, options.holdout, "--holdout", "must be from 0 and below 1")
-    frame, keys, series = series_file(options.file, options)
-    given = {"covariates": options.covariates and series_file(options.covariates, options, chosen=False)[0], **keys}
-    if options.covariates and options.out:
-        Record.read(frame, **given).require_covariates(series.end, series.end + options.horizon)
-    links = {
-        "coords": options.stations and stations_file(options, series),
-        "graph": options.edges and edges_file(options, series),
-    }
+    frame, series, covariates = _read(options)
+    if covariates and options.out:
+        as_covariates(covariates, series, options.horizon)
+    coords = options.stations and read_stations(options.stations, series, options.decimal)
+    graph = options.edges and read_edges(options.edges, series, options.decimal)
     folder = Folder(options, _FORECAST, "backtest.csv", "strongest_edges.csv") if options.out else None
-    settings = {
-        name: getattr(options, name) for name in ("window", "horizon", "loss", "quantiles", "hidden_size", "max_steps")
-    }
-    model = Forecaster(**settings, edges=options.graph, random_state=options.seed)
+    settings = {name: getattr(options, name) for name in _SETTINGS}
+    model = Forecaster(**settings, edges=options.edge_kind, random_state=options.seed)
+    keys = {"time": series.layout.time, "station": series.layout.station}
+
+    def train(rows: Columns, coords: Columns | None = None, graph: Columns | None = None) -> None:
+        if model.fit(rows, coords, graph, covariates=covariates, **keys).interrupted_:
+            if folder:
+                folder.model(model, "interrupted.npz")
+                folder.close()
+            raise KeyboardInterrupt
 
     n_steps, n_stations = series.values.shape[:2]
-    n_held_out = options.holdout and max(round(options.holdout * n_steps), options.horizon)
-    early = _before(frame, keys["time"], series, max(n_steps - int(n_held_out), 2))
+    n_held_out = held_out_steps(n_steps, options.holdout, options.horizon)
     roles = [f"{role}s from {name!r}" for role, name in keys.items() if name is not None]
     say(f"Reading {' and '.join(roles) or 'each row as a step'}")
-    say(f"Fitting {n_steps - n_held_out:,.0f} of {n_steps:,} steps at {n_stations:,} stations")
+    say(f"Fitting {n_steps - n_held_out:,} of {n_steps:,} steps at {n_stations:,} stations")
     try:
-        _fit(model, folder, early, **links, **given)
+        train(_first_steps(frame, series, max(n_steps - n_held_out, 2)), coords, graph)
     except ValueError as error:
         if n_held_out and "validation" in str(error):
             error.add_note(f"the last {n_held_out:,} steps are held out, unless you give --holdout 0")
@@ -48,15 +51,14 @@ def fit(options: argparse.Namespace) -> None:
     report(options, text, facts | {"backtest": vars(backtest)})
     if folder is None:
         return
-    from jaxproc import plots
-
     folder.text("summary.txt", text)
     folder.table("backtest.csv", backtest.table())
     folder.plot(plots.learning_curve, model)
     folder.plot(plots.error_by_lead, backtest, "mae" if options.loss == "absolute" else "rmse")
     if n_held_out:
         say(f"Going on with all {n_steps:,} steps")
-        _fit(model.set_params(warm_start=True, max_steps=-(-model.n_steps_ // 4)), folder, frame, **given)
+        model.set_params(warm_start=True, max_steps=-(-model.n_steps_ // 4))
+        train(frame)
     folder.model(model.set_params(warm_start=False, max_steps=options.max_steps))
     folder.table("strongest_edges.csv", model.strongest_edges()._asdict())
     if model.coords_ is not None and model.edges_ != "none":
@@ -68,36 +70,34 @@ def fit(options: argparse.Namespace) -> None:
 
 def predict(options: argparse.Namespace) -> None:
     model = Forecaster.load(options.model)
-    fitted, known = model._record
-    frame = series_file(options.file, options, fitted)[0]
-    covariates = options.covariates and series_file(options.covariates, options, known, chosen=False)[0]
+    frame, _, covariates = _read(options, model.series_, model.covariates_)
     folder = Folder(options, _FORECAST) if options.out else None
     deliver(options, folder, _FORECAST, _forecast(model, frame, covariates))
     if folder:
-        from jaxproc import plots
-
         folder.plot(plots.forecast, model, frame, covariates)
         folder.close()
 
 
-def _fit(model: Forecaster, folder: Folder | None, series: Frame, **arguments: Any) -> None:
-    if model.fit(series, **arguments).interrupted_:
-        if folder:
-            folder.model(model, "interrupted.npz")
-            folder.close()
-        raise KeyboardInterrupt
+def _read(
+    options: argparse.Namespace, fitted: Series | None = None, known: Series | None = None
+) -> tuple[Columns, Series, Columns | None]:
+    """The readings, their series, and the covariates. A saved model lends those that it was fitted to."""
+    read = partial(read_series, decimal=options.decimal, date_order=options.date_order)
+    frame, series = read(options.file, options.time, options.station, options.ignore, like=fitted)
+    return frame, series, options.covariates and read(options.covariates, like=known)[0]
 
 
-def _before(frame: Frame, time: str | None, series: Any, n_steps: int) -> Frame:
+def _first_steps(frame: Columns, series: Series, n_steps: int) -> Columns:
+    time = series.layout.time
     rows = slice(n_steps) if time is None else series.timeline.rows(frame[time]) < series.first + n_steps
     return {name: values[rows] for name, values in frame.items()}
 
 
-def _forecast(model: Forecaster, history: Any = None, covariates: Any = None) -> dict[str, Any]:
+def _forecast(model: Forecaster, history: Columns | None = None, covariates: Columns | None = None) -> Columns:
     """A long table, with a row for each step, station and variable."""
     outlook = model.outlook(history, covariates)
     lead, node, variable = np.indices(outlook.point.shape).reshape(3, -1)
     columns = {"time": outlook.times[lead], "lead": lead + 1, "station": model.stations_[node]}
     columns |= {"variable": model.variables_[variable]} if len(model.variables_) > 1 else {}
-    values = {"forecast": outlook.point} | {f"quantile_{level:g}": own for level, own in outlook.quantiles.items()}
-    return columns | {name: own.ravel() for name, own in values.items()}
+    columns["forecast"] = outlook.point.ravel()
+    return columns | {f"quantile_{level:g}": values.ravel() for level, values in outlook.quantiles.items()}

@@ -9,7 +9,7 @@ import pytest
 from sklearn.base import clone
 
 from jaxproc import graphgru
-from jaxproc.graphgru import _network, _run
+from jaxproc.graphgru._estimators import fitting
 from tests.helpers import assert_close
 
 pytestmark = pytest.mark.heavy
@@ -32,7 +32,7 @@ def fitted():
 def upwind_share(model):
     source, target, _ = model.strongest_edges(top=1)
     east = dict(zip(RAIN.stations, RAIN.coords[:, 1] * 111.2, strict=True))
-    return np.mean([east[heard] < east[own] for heard, own in zip(source, target, strict=True) if east[own] > 60])
+    return np.mean([east[start] < east[end] for start, end in zip(source, target, strict=True) if east[end] > 60])
 
 
 def test_edges_earn_their_keep_and_point_upwind(fitted):
@@ -52,7 +52,7 @@ def test_other_learned_edges_point_upwind(edges):
     assert (model.edge_weights(TABLE) != model.edge_weights()).any() == (edges == "attention")
 
 
-def test_learned_edges_keep_to_a_graphs_arrows():
+def test_learned_edges_keep_to_those_of_a_given_graph():
     model = forecaster().fit(EARLY, graph=(["S00", "S01", "S05"], ["S01", "S02", "S02"]))
     source, target, weight = model.strongest_edges()
     assert {pair for pair in zip(source, target, strict=True) if pair[0] != pair[1]} == {
@@ -72,20 +72,20 @@ def test_forecasts_have_dates_and_names_and_neither_cross_nor_go_negative(fitted
     assert quantiles[0.1].values.min() == 0 <= point.values.min()
 
     crossed = copy.deepcopy(fitted)
-    crossed._run.weights["level"] = np.float32([0, 9, 7, 5]) + crossed._run.weights["level"]
+    crossed._checkpoint.weights["level"] = np.float32([0, 9, 7, 5]) + crossed._checkpoint.weights["level"]
     for model in fitted, crossed:
         assert (np.diff(list(model.predict_quantiles().values()), axis=0) >= 0).all()
-    crossed._run.weights["level"] -= 99
+    crossed._checkpoint.weights["level"] -= 99
     assert crossed.predict().values.max() == 0
     assert crossed.predict(EARLY - 1).values.max() < 0, "a history that is negative lifts the floor"
 
 
 def test_prediction_compiles_once_and_matches_stations_by_name(fitted):
     expected = fitted.predict(TABLE)
-    compiled = _network.forecast._cache_size()
+    compiled = graphgru.forecast._cache_size()
     for history in TABLE[-4:], TABLE[300:], TABLE.iloc[::-1, ::-1]:
         assert fitted.predict(history).equals(expected)
-    assert _network.forecast._cache_size() == compiled
+    assert graphgru.forecast._cache_size() == compiled
     long = fitted.predict(TABLE.reset_index().melt("date", var_name="station"))
     assert long.pivot(index="date", columns="station", values="value").values.tolist() == expected.values.tolist()
     blanked = TABLE.copy()
@@ -117,7 +117,10 @@ def test_rows_after_the_training_cut_change_nothing_that_is_learned():
     altered.iloc[560:] = 50 - 3 * altered.iloc[560:]
     first, second = (forecaster().fit(table) for table in (EARLY, altered))
     chex.assert_trees_all_equal(
-        *[(model._run.weights, model._preparation.scaling, model._preparation.seasons) for model in (first, second)]
+        *[
+            (model._checkpoint.weights, model._preprocessor.scaling, model._preprocessor.seasons)
+            for model in (first, second)
+        ]
     )
     assert first.history_["validation_loss"] != second.history_["validation_loss"]
 
@@ -139,7 +142,7 @@ def test_an_interrupted_fit_keeps_its_best_weights_and_can_go_on(monkeypatch):
         return graphgru.train_step(state, *arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(_run, "train_step", interrupting)
+        patch.setattr(fitting, "train_step", interrupting)
         with pytest.warns(UserWarning, match="interrupted; it keeps the weights of step 100"):
             model = forecaster(max_steps=400).fit(EARLY)
     assert model.interrupted_
@@ -153,7 +156,7 @@ def test_an_interrupted_fit_keeps_its_best_weights_and_can_go_on(monkeypatch):
         model.set_params(window=5).fit(EARLY)
 
 
-def test_noise_stops_early_and_is_not_trusted(rng):
+def test_noise_stops_early_and_its_correction_is_shrunk(rng):
     noise = pd.DataFrame(rng.normal(size=TABLE.shape), TABLE.index, TABLE.columns)
     model = forecaster(max_steps=2000, patience=2, learning_rate=0.02).fit(noise[:640])
     errors = model.backtest(noise).overall

@@ -8,13 +8,13 @@ from hypothesis import given
 from scipy.sparse import csr_array
 
 from jaxproc import graphgru
-from jaxproc.graphgru import _baselines as baselines
-from jaxproc.graphgru._run import choose_trust
-from jaxproc.graphgru._scaling import column_quantiles
-from jaxproc.graphgru._seasons import choose_cycles, seasonal_means
-from jaxproc.graphgru._series import read_series
-from jaxproc.graphgru._stations import choose_edges, fastest_form, read_coords, read_graph
-from jaxproc.graphgru._timeline import DAY
+from jaxproc.graphgru import as_adjacency, as_coords, as_series
+from jaxproc.graphgru._data.scaling import column_quantiles
+from jaxproc.graphgru._data.seasons import choose_cycles, seasonal_means
+from jaxproc.graphgru._data.stations import choose_edges, fastest_form
+from jaxproc.graphgru._data.timeline import DAY
+from jaxproc.graphgru._estimators import baselines
+from jaxproc.graphgru._solvers.shrinkage import monotone_shrinkage
 from tests.helpers import assert_close, generators
 
 WIDE = pd.DataFrame(np.arange(60.0).reshape(20, 3), pd.date_range("2024-02-20", periods=20, name="date"), list("abc"))
@@ -37,7 +37,7 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 def test_each_form_is_read_and_continued_in_kind(form):
-    series, later = read_series(form(WIDE[:15])[::-1]), form(WIDE[15:])
+    series, later = as_series(form(WIDE[:15])[::-1]), form(WIDE[15:])
     assert (series.values[..., 0].tolist(), series.stations) == (WIDE[:15].values.tolist(), list("abc"))
     continued = series.continued(WIDE.values[15:, :, None])
     if isinstance(later, pl.DataFrame):
@@ -65,14 +65,14 @@ def test_each_form_is_read_and_continued_in_kind(form):
 )
 def test_dates_go_on_in_the_series_own_steps_and_a_gap_is_missing(step, start, zone):
     dates = pd.date_range(start, periods=30, freq=step, tz=zone)
-    series = read_series(pd.DataFrame({"a": np.arange(20.0)}, dates[:20]).drop(dates[[1, 7]]))
+    series = as_series(pd.DataFrame({"a": np.arange(20.0)}, dates[:20]).drop(dates[[1, 7]]))
     assert np.flatnonzero(np.isnan(series.values)).tolist() == [1, 7]
     assert list(map(str, series.continued(np.zeros((10, 1, 1))).index)) == list(map(str, dates[20:]))
 
 
 def test_times_may_be_numbers_text_or_only_rows():
     def next_row(frame, **names):
-        series = read_series(frame, **names)
+        series = as_series(frame, **names)
         return len(series.values), series.continued(np.zeros((1, 1, 1))).reset_index().iloc[0].tolist()
 
     assert next_row(pd.DataFrame({"year": [1990, 1995, 2005], "a": 1.0})) == (4, [0, 2010, 0])
@@ -100,30 +100,30 @@ def test_times_may_be_numbers_text_or_only_rows():
 )
 def test_a_bad_series_is_named(data, message):
     with pytest.raises(ValueError, match=message):
-        read_series(data)
+        as_series(data)
 
 
 def test_a_mistyped_year_is_refused_before_it_fills_the_memory():
     times = np.append(np.datetime64("2024-01-01", "s") + np.arange(9).astype("m8[s]"), np.datetime64("9024-01-01", "s"))
     with pytest.raises(MemoryError, match="mistyped date"):
-        read_series({"at": times, "a": np.ones(10)})
+        as_series({"at": times, "a": np.ones(10)})
 
 
 def test_coordinates_and_graphs_are_matched_by_name():
-    wide, long = read_series(WIDE), read_series(LONG)
+    wide, long = as_series(WIDE), as_series(LONG)
     places = pd.DataFrame({"Lon": [30, 10, 20, 0], "id": list("cabz"), "height": 5, "Lat": [3, 1, 2, 0]})
     for frame in places, places.set_index("id"), in_polars(places):
-        assert read_coords(frame, long).tolist() == [[1, 10], [2, 20], [3, 30]]
+        assert as_coords(frame, long).tolist() == [[1, 10], [2, 20], [3, 30]]
     weights = np.array([[0, 0, 0], [1, 0, 3], [0, 2, 0]])
     named = pd.DataFrame({"source": list("acb"), "target": list("bbc"), "weight": [1, 3, 2]})
     square = pd.DataFrame(weights, list("abc"), list("abc")).iloc[::-1]
     for graph in weights, csr_array(weights), ([0, 2, 1], [1, 1, 2], [1, 3, 2]), named, square:
-        assert read_graph(graph, wide).toarray().tolist() == [[0, 0, 0], [0.25, 0, 0.75], [0, 1, 0]]
+        assert as_adjacency(graph, wide).toarray().tolist() == [[0, 0, 0], [0.25, 0, 0.75], [0, 1, 0]]
     for read, data, message in [
-        (read_coords, places[1:], "no coordinates for the station 'c'"),
-        (read_coords, np.ones((3, 2)), "a long table's stations have no order"),
-        (read_graph, named.rename(columns={"weight": "w"}), "name the third one weight"),
-        (read_graph, named.replace("c", "q"), "station 'q' in row 1 is not in the series"),
+        (as_coords, places[1:], "no coordinates for the station 'c'"),
+        (as_coords, np.ones((3, 2)), "a long table's stations have no order"),
+        (as_adjacency, named.rename(columns={"weight": "w"}), "name the third one weight"),
+        (as_adjacency, named.replace("c", "q"), "station 'q' in row 1 is not in the series"),
     ]:
         with pytest.raises(ValueError, match=message):
             read(data, long)
@@ -139,17 +139,21 @@ def test_a_large_graph_stays_sparse_and_keeps_its_weights(hub, form, rng):
 
 
 def test_the_default_edges_suit_the_number_of_stations(rng):
-    small, large, coords = read_series(WIDE), read_series(np.ones((2, 70_000))), rng.random((70_000, 2))
-    assert choose_edges("auto", small, None, None, 8) == ("learned", None)
-    assert [choose_edges("auto", small, None, sign * np.eye(3), 8)[0] for sign in (1, -1)] == ["learned", "given"]
-    assert choose_edges("auto", large, coords, ([0], [1]), 8)[0] == "given"
-    assert choose_edges("auto", large, None, None, 8) == ("low_rank", None)
-    assert choose_edges("auto", large, coords, None, 8)[1].nnz == 8 * 70_000
+    def chosen(edges, n_nodes, coords=None, graph=None):
+        edges, context = choose_edges(edges, 8, as_series(np.ones((1, n_nodes))), coords, graph)
+        return edges, context.graph
+
+    coords = rng.random((70_000, 2))
+    assert chosen("auto", 3) == ("learned", None)
+    assert [chosen("auto", 3, None, sign * np.eye(3))[0] for sign in (1, -1)] == ["learned", "given"]
+    assert chosen("auto", 70_000, coords, ([0], [1]))[0] == "given"
+    assert chosen("auto", 70_000) == ("low_rank", None)
+    assert chosen("auto", 70_000, coords)[1].nnz == 8 * 70_000
     with pytest.raises(MemoryError, match=r"learned edges between 700,000 stations.*nearest"):
-        choose_edges("learned", read_series(np.ones((1, 700_000))), None, None, 8)
+        chosen("learned", 700_000)
 
 
-def test_seasonal_means_and_those_without_a_rows_own_turn(rng):
+def test_seasonal_means_and_those_that_leave_out_a_rows_period(rng):
     clock = np.datetime64("2024-01-01", "us") + np.arange(3 * 288) * np.timedelta64(5, "m")
     values = np.where(rng.random((len(clock), 2)) < 0.1, np.nan, rng.normal(size=(len(clock), 2)))
     table, others = seasonal_means(choose_cycles(DAY / 288, len(clock))[0], clock, values)
@@ -167,12 +171,12 @@ def test_quantiles_past_missing_values(rng):
 
 
 @given(generators)
-def test_the_trust_is_the_best_that_never_rises(rng):
+def test_the_shrinkage_is_the_best_that_never_rises(rng):
     losses = rng.random((5, 3))
     paths = [path for path in np.ndindex(5, 5, 5) if path[0] >= path[1] >= path[2]]
     best = min(paths, key=lambda path: losses[path, range(3)].sum())
-    trust, total = choose_trust(losses)
-    assert ((4 * trust).tolist(), total) == (list(best), pytest.approx(losses[best, range(3)].sum()))
+    shrinkage, total = monotone_shrinkage(losses)
+    assert ((4 * shrinkage).tolist(), total) == (list(best), pytest.approx(losses[best, range(3)].sum()))
 
 
 @pytest.mark.parametrize(("lag", "shift"), [(4, 0), (1, 1)], ids=["its own past", "its neighbour"])
@@ -181,7 +185,7 @@ def test_the_linear_baseline_finds_a_linear_rule(lag, shift, rng):
     for row in range(lag, len(values)):
         values[row] += 0.9 * np.roll(values[row - lag], shift)
     task, origins = baselines.Task(values, 600, 700, 5, 2), np.arange(700, 899)
-    forecast = baselines.linear(task, baselines.climatology(task, None, None))(origins)
+    forecast = baselines.linear(task, baselines.climatology(task, None, np.arange(900)))(origins)
     assert np.std(forecast[:, 0] - values[origins]) == pytest.approx(1, abs=0.06)
 
 
@@ -204,7 +208,7 @@ def test_simulated_rain_drifts_with_the_wind():
 
 
 def test_the_baselines_are_as_strong_as_the_published_ones_on_road_speeds(real_events):
-    series = read_series(pd.read_csv(real_events.parent / "series/losloop.csv.gz"))
+    series = as_series(pd.read_csv(real_events.parent / "series/losloop.csv.gz"))
     task, clock = baselines.Task(series.values[..., 0], 1411, 1612, 12, 12), series.timeline.clock(np.arange(2016))
     usual = baselines.climatology(task, baselines.best_cycle(task, choose_cycles(DAY / 288, 1411), clock), clock)
     origins = np.arange(1612, 2005)

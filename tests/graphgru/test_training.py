@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from jaxproc import graphgru
-from jaxproc.graphgru import _training
+from jaxproc.graphgru._solvers import training
 from jaxproc.reference import graphgru as reference
 from tests.helpers import assert_close
 
@@ -24,7 +24,7 @@ def test_the_network_and_its_loss_match_the_reference(loss, dtype, rng, float64)
 
     with jax.default_matmul_precision("highest"):
         outputs = graphgru.forecast(weights, design, data, np.array([3, 4]), 0.5)
-        after, info = graphgru.train_step(_training.train_from(weights, design, dtype(0.01)), data, 2)
+        after, info = graphgru.train_step(training.train_from(weights, design, dtype(0.01)), data, 2)
     expected = base + 0.5 * correction
     assert np.isnan(outputs[1]).all(), "its horizon leaves the data"
     assert_close(outputs[:1], np.concatenate([expected[..., :1], np.sort(expected[..., 1:])], -1), tolerance)
@@ -34,13 +34,13 @@ def test_the_network_and_its_loss_match_the_reference(loss, dtype, rng, float64)
     assert all(np.isfinite(part).all() for part in jax.tree.leaves(after))
 
 
-def test_a_batch_in_pieces_takes_the_same_step(rng, monkeypatch):
+def test_microbatches_take_the_same_step(rng, monkeypatch):
     data = graphgru.as_windows(rng.normal(size=(30, 5)).astype(np.float32), 2, 2)
     state = graphgru.train_init(jax.random.key(0), data, graphgru.Design(hidden_size=2, edges="none"))
     whole = graphgru.train_step(state, data, 4)
-    monkeypatch.setattr(_training, "_PAIRS_AT_ONCE", 10)
-    pieces = jax.jit(lambda: graphgru.train_step.__wrapped__(state, data, 4))()
-    assert_close((pieces[0].moments, pieces[1]), (whole[0].moments, whole[1]), 1e-5)
+    monkeypatch.setattr(training, "_PAIRS_AT_ONCE", 10)
+    accumulated = jax.jit(lambda: graphgru.train_step.__wrapped__(state, data, 4))()
+    assert_close((accumulated[0].moments, accumulated[1]), (whole[0].moments, whole[1]), 1e-5)
 
 
 @pytest.mark.parametrize(("n_nodes", "edges"), [(2048, "attention"), (70_000, "given")])

@@ -1,16 +1,13 @@
 """`GraphGRU`: layers of the cell, scanned over time, as a Flax NNX module."""
 
-from collections.abc import Callable
-from typing import Any, Literal
-
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Float
 
-from jaxproc.graphgru._cell import CellParams, init_cell, scan
-from jaxproc.graphgru._edges import AttentionEdges, LearnedEdges, LowRankEdges
-from jaxproc.graphgru._graphs import Graph
+from jaxproc.graphgru._model.cell import CellParams, init_cell, scan
+from jaxproc.graphgru._model.edges import EdgeKind, EdgeModule, edge_kind
+from jaxproc.graphgru._model.graphs import GraphLike
 
 
 class Layer(nnx.Module):
@@ -31,10 +28,21 @@ class GraphGRU(nnx.Module):
         input_size: (nodes, features).
         hidden_size: The length of each node's state.
         num_layers: Each layer's states are the next one's input.
-        edges: Where W comes from, by name; or an edge module of your own.
+        edges: Where W comes from: "learned", "attention", "low_rank", "given" (the `graph` of each call) or "none"; an
+            `EdgeKind`; or an NNX module whose call takes a layer's number and returns a `Graph`.
         edge_size: The rank of low-rank edges, or the length of attention's queries and keys.
         dtype: The type to compute in. With bfloat16, the weights and their gradients keep their `param_dtype`.
         param_dtype: The weights' type.
+        rngs: For their starting values.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> from flax import nnx
+        >>> from jaxproc import graphgru
+        >>> model = graphgru.GraphGRU(input_size=(3, 2), hidden_size=4, rngs=nnx.Rngs(0))
+        >>> output, hidden = model(jnp.ones((1, 5, 3, 2)))
+        >>> output.shape, hidden.shape
+        ((1, 5, 3, 4), (1, 1, 3, 4))
     """
 
     def __init__(
@@ -43,46 +51,46 @@ class GraphGRU(nnx.Module):
         hidden_size: int,
         num_layers: int = 1,
         *,
-        edges: Literal["learned", "attention", "low_rank", "given", "none"] | Callable[[int], Graph] = "learned",
+        edges: str | EdgeKind | EdgeModule = "learned",
         edge_size: int = 16,
         dtype: DTypeLike | None = None,
         param_dtype: DTypeLike = jnp.float32,
         rngs: nnx.Rngs,
     ) -> None:
         if jnp.shape(jnp.asarray(input_size)) != (2,) or min(*input_size, hidden_size, num_layers, edge_size) < 1:
-            raise ValueError(
-                "input_size must be (nodes, features), and all sizes positive: "
-                f"{input_size=}, {hidden_size=}, {num_layers=}, {edge_size=}"
-            )
+            sizes = f"{input_size=}, {hidden_size=}, {num_layers=}, {edge_size=}"
+            raise ValueError(f"input_size must be (nodes, features), and all sizes positive: {sizes}")
         self.n_nodes, n_features = input_size
         inputs = [n_features] + [hidden_size] * (num_layers - 1)
         self.layers = nnx.List([Layer(init_cell(rngs.params(), size, hidden_size, param_dtype)) for size in inputs])
-        builders: dict[str, Callable[[], Any]] = {
-            "learned": lambda: LearnedEdges(self.n_nodes, param_dtype=param_dtype),
-            "attention": lambda: AttentionEdges(
-                self.n_nodes, [size + hidden_size for size in inputs], edge_size, param_dtype=param_dtype, rngs=rngs
-            ),
-            "low_rank": lambda: LowRankEdges(self.n_nodes, edge_size, param_dtype=param_dtype, rngs=rngs),
-            "given": lambda: None,
-            "none": lambda: None,
-        }
-        if isinstance(edges, str) and edges not in builders:
-            raise ValueError(f"edges is {edges!r}; it must be one of {', '.join(map(repr, builders))}")
-        self.takes_graph, self.dtype = edges == "given", dtype
-        self.edges = builders[edges]() if isinstance(edges, str) else edges
+        self.takes_graph, self.dtype = False, dtype
+        if isinstance(edges, str | EdgeKind):
+            kind, widths = edge_kind(edges), [size + hidden_size for size in inputs]
+            self.takes_graph = kind.takes_graph
+            self.edges = kind.module(self.n_nodes, widths, edge_size, param_dtype, rngs)
+        else:
+            self.edges = edges
 
     def __call__(
         self,
         x: ArrayLike,
         hidden: ArrayLike | None = None,
-        graph: Any = None,
+        graph: GraphLike | None = None,
         mask: ArrayLike | None = None,
         *,
         lengths: ArrayLike | None = None,
     ) -> tuple[Float[Array, "batch time nodes hidden"], Float[Array, "layers batch nodes hidden"]]:
-        """The top layer's states, and every layer's last. Pass that back as `hidden` to go on.
+        """Run the layers over a batch of sequences.
 
-        `graph` is for `edges="given"`. It, `x`, `mask` and `lengths` are as in `scan`.
+        Args:
+            x: (batch, time, nodes, features) readings. NaN is a missing one.
+            hidden: The (layers, batch, nodes, hidden) states to start from, zero by default.
+            graph: For `edges="given"`, as in `scan`.
+            mask, lengths: As in `scan`.
+
+        Returns:
+            The top layer's states, (batch, time, nodes, hidden), and every layer's last. Pass that back as `hidden`
+            to go on.
         """
         states = jnp.asarray(x)
         if self.takes_graph != (graph is not None):
@@ -94,8 +102,8 @@ class GraphGRU(nnx.Module):
             raise ValueError(f"hidden has {len(starts)} layers, but the model has {len(self.layers)}")
         lasts = []
         for number, (layer, start) in enumerate(zip(self.layers, starts, strict=True)):
-            own_graph = graph if self.edges is None else self.edges(number)
-            options: dict[str, Any] = {"mask": None if number else mask, "lengths": lengths, "dtype": self.dtype}
-            states, last = scan(layer.params, states, own_graph, start, **options)
+            layer_graph = graph if self.edges is None else self.edges(number)
+            states, last = scan(layer.params, states, layer_graph, start, mask=mask, lengths=lengths, dtype=self.dtype)
+            mask = None  # states are never missing
             lasts.append(last)
         return states, jnp.stack(lasts)

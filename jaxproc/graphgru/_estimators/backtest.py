@@ -3,13 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from jaxproc._core.text import aligned
-from jaxproc.graphgru import _baselines as baselines
-from jaxproc.graphgru._seasons import Cycle
+from jaxproc._core.types import Label
+from jaxproc.graphgru._data.seasons import choose_cycles
+from jaxproc.graphgru._data.series import Series
+from jaxproc.graphgru._data.timeline import show
+from jaxproc.graphgru._estimators.baselines import Task, fit_all
+
+type Errors = dict[str, dict[str, np.ndarray]]
+"""By measure, and then by model."""
 
 _MOST_LEADS_SHOWN = 8
 
@@ -31,16 +36,20 @@ class Backtest:
         quantiles: Their levels.
     """
 
-    by_lead: dict[str, dict[str, np.ndarray]]
-    overall: dict[str, dict[str, Any]]
+    by_lead: Errors
+    overall: Errors
     n_windows: int
     period: tuple[str, str]
     held_out: bool
-    variables: list[Any]
+    variables: list[Label]
     quantiles: tuple[float, ...]
 
-    def table(self) -> dict[str, list[Any]]:
-        """Every figure, as columns for a data frame. The lead "all" is the whole horizon."""
+    def table(self) -> dict[str, list[Label]]:
+        """Every figure, as columns for a data frame.
+
+        Returns:
+            "variable", "measure", "model", "lead" and "value". The lead "all" is the whole horizon.
+        """
         rows = [
             (variable, measure, model, lead, float(error))
             for place, variable in enumerate(self.variables)
@@ -48,9 +57,8 @@ class Backtest:
             for model in models
             for lead, error in self._errors(measure, model, place).items()
         ]
-        return dict(
-            zip(("variable", "measure", "model", "lead", "value"), map(list, zip(*rows, strict=True)), strict=True)
-        )
+        names = "variable", "measure", "model", "lead", "value"
+        return {name: [row[place] for row in rows] for place, name in enumerate(names)}
 
     def __repr__(self) -> str:
         rows = "rows after the fit" if self.held_out else "the validation rows, which also chose the weights"
@@ -61,14 +69,8 @@ class Backtest:
         band = f"{self.quantiles[-1] - self.quantiles[0]:.0%} band's coverage" if self.quantiles else ""
         titles = {"rmse": "RMSE", "mae": "MAE", "pinball": "pinball loss", "coverage": band}
         for place, variable in enumerate(self.variables):
-            table = [
-                [
-                    str(variable) if len(self.variables) > 1 else "",
-                    "",
-                    *(f"lead {lead}" for lead in shown[:-1]),
-                    "all leads",
-                ]
-            ]
+            title = str(variable) if len(self.variables) > 1 else ""
+            table = [[title, "", *(f"lead {lead}" for lead in shown[:-1]), "all leads"]]
             for measure, models in self.by_lead.items():
                 for number, model in enumerate(models):
                     errors = self._errors(measure, model, place)
@@ -83,49 +85,37 @@ class Backtest:
 
 
 def score(
-    tasks: list[baselines.Task],
-    cycles: list[Cycle],
-    clock: np.ndarray,
-    levels: np.ndarray,
-    forecasts: Iterable[tuple[np.ndarray, np.ndarray]],
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """`Backtest.by_lead` and `overall`, from a task for each variable, and the network's outputs for some origins."""
-    rivals = [_rivals(task, cycles, clock, levels) for task in tasks]
-    counts = np.zeros((tasks[0].horizon, len(tasks)))
+    series: Series, tasks: list[Task], quantiles: tuple[float, ...], forecasts: Iterable[tuple[np.ndarray, np.ndarray]]
+) -> Backtest:
+    """From a task for each variable, and batches of origins with the network's outputs."""
+    _, n_training, n_fitted, _, horizon = tasks[0]
+    clock, levels = series.timeline.clock(np.arange(series.first, series.end)), np.array(quantiles)
+    cycles = choose_cycles(series.timeline.microseconds, n_training)
+    baselines = [fit_all(task, cycles, clock, levels) for task in tasks]
+    counts, scored = np.zeros((horizon, len(tasks))), []
     sums: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(counts.shape))
-    for origins, outputs in forecasts:
-        for variable, (task, (points, quantiles)) in enumerate(zip(tasks, rivals, strict=True)):
-            truth, own = task.targets(task.values, origins), outputs[:, :, :, variable]
-            losses: dict[tuple[str, str], np.ndarray] = {}
-            for model, point in ({"network": own[..., 0]} | {name: f(origins) for name, f in points.items()}).items():
-                losses |= {("rmse", model): (point - truth) ** 2, ("mae", model): np.abs(point - truth)}
-            for model, bands in {"network": own[..., 1:], "climatology": quantiles(origins)}.items():
-                errors = truth[..., None] - bands
-                if len(levels):
-                    losses["pinball", model] = np.maximum(levels * errors, (levels - 1) * errors).mean(-1)
-                if len(levels) > 1:
-                    losses["coverage", model] = (errors[..., 0] >= 0) & (errors[..., -1] <= 0)
+    for origins, network in forecasts:
+        scored += origins.tolist()
+        for variable, (task, rivals) in enumerate(zip(tasks, baselines, strict=True)):
+            truth, losses = task.targets(task.values, origins), {}
+            models = {"network": network[:, :, :, variable]} | {name: rival(origins) for name, rival in rivals.items()}
+            for model, outputs in models.items():
+                error, tails = outputs[..., 0] - truth, truth[..., None] - outputs[..., 1:]
+                losses["rmse", model], losses["mae", model] = error**2, np.abs(error)
+                if tails.shape[-1]:
+                    losses["pinball", model] = np.maximum(levels * tails, (levels - 1) * tails).mean(-1)
+                if tails.shape[-1] > 1:
+                    losses["coverage", model] = (tails[..., 0] >= 0) & (tails[..., -1] <= 0)
             counts[:, variable] += np.isfinite(truth).sum((0, 2))
             for key, loss in losses.items():
                 sums[key][:, variable] += np.where(np.isfinite(truth), loss, 0).sum((0, 2))
 
-    by_lead: dict[str, Any] = defaultdict(dict)
-    overall: dict[str, Any] = defaultdict(dict)
+    by_lead: Errors = {}
+    overall: Errors = {}
     for (measure, model), total in sums.items():
-        for results, part, count in (by_lead, total, counts), (overall, total.sum(0), counts.sum(0)):
-            mean = (part / np.where(count, count, np.nan)) ** (0.5 if measure == "rmse" else 1)
-            results[measure][model] = mean if len(tasks) > 1 else mean[..., 0][()]
-    return dict(by_lead), dict(overall)
-
-
-def _rivals(
-    task: baselines.Task, cycles: list[Cycle], clock: np.ndarray, levels: np.ndarray
-) -> tuple[dict[str, baselines.Forecast], baselines.Forecast]:
-    cycle = baselines.best_cycle(task, cycles, clock)
-    usual = baselines.climatology(task, cycle, clock)
-    points = {
-        "linear": baselines.linear(task, usual),
-        "climatology": lambda origins: task.targets(usual, origins),
-        "persistence": baselines.persistence(task, usual),
-    }
-    return points, baselines.climatology_quantiles(task, cycle, clock, levels)
+        for results, summed, count in (by_lead, total, counts), (overall, total.sum(0), counts.sum(0)):
+            mean = (summed / np.where(count, count, np.nan)) ** (0.5 if measure == "rmse" else 1)
+            results.setdefault(measure, {})[model] = mean if len(tasks) > 1 else mean[..., 0][()]
+    period = show(clock[scored[0]]), show(clock[scored[-1] + horizon - 1])
+    variables = list(series.variables or range(len(tasks)))
+    return Backtest(by_lead, overall, len(scored), period, scored[0] >= n_fitted, variables, quantiles)

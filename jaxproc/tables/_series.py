@@ -1,32 +1,57 @@
-"""The files of the forecaster's commands, as frames. Each is checked here, where an error can name its line."""
+"""A forecaster's files, as frames. Each is checked here, where an error can name its line."""
 
-import argparse
 import re
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 
-from jaxproc.graphgru._series import COUNT_NAMES, TIME_NAMES, Series, read_series, read_times
-from jaxproc.graphgru._stations import LATITUDE, LONGITUDE, read_coords, read_graph
-from jaxproc.tables import Table, read_table
-
-Frame = dict[Any, np.ndarray]
+from jaxproc._core.inputs.labels import LATITUDE_NAMES, LONGITUDE_NAMES
+from jaxproc._core.inputs.time_column import choose_time_column, counts_evenly, read_times
+from jaxproc.tables._table import Table, read_table
+lazy from jaxproc.graphgru import Series, as_adjacency, as_coords, as_series
 
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d)?( ?[AP]M)?")
 
 
-def series_file(
-    path: str, options: argparse.Namespace, like: Series | None = None, chosen: bool = True
-) -> tuple[Frame, dict[str, Any], Series]:
-    """The frame, the names of its time and station columns, and its series. `like` lends its names and timeline.
+def read_series(
+    path: str | Path,
+    time: str | None = None,
+    station: str | None = None,
+    ignore: Sequence[str] = (),
+    decimal: str | None = None,
+    date_order: str | None = None,
+    like: Series | None = None,
+) -> tuple[dict[str, np.ndarray], Series]:
+    """Read a file of readings or covariates for a `Forecaster`, wide or long.
 
-    With `chosen`, the options name this file's columns.
+    Columns of year, month and day, or of date and time, are joined. Other text is left out, with a warning.
+
+    Args:
+        path: A file that `read_table` takes.
+        time: The time column. By default the one with dates, one with a name such as "time" or "year", or a first
+            column that counts evenly. Without one, each row is a step.
+        station: A long table's station column. By default, one of text where times repeat.
+        ignore: Columns to leave out.
+        decimal, date_order: As in `read_table`.
+        like: A fitted forecaster's `series_` or `covariates_`, which lends its columns' names and its timeline.
+
+    Returns:
+        A dict of columns to give the forecaster, and their `Series`, whose `layout` names the time and station columns.
+
+    Examples:
+        >>> import pathlib, tempfile
+        >>> from jaxproc import tables
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     _ = (path := pathlib.Path(folder, "rain.csv")).write_text("day;Ely\\n30.1.2024;0,5\\n31.1.2024;2\\n")
+        ...     columns, series = tables.read_series(path)
+        >>> series.layout.time, columns["Ely"].tolist()
+        ('day', [0.5, 2.0])
     """
-    time, station, ignore = (options.time, options.station, options.ignore) if chosen else (None, None, [])
     named = [name for name in (time, station, *ignore) if name]
-    table = read_table(path, named, options.decimal, options.date_order, rest=True)
+    table = read_table(path, named, decimal, date_order, rest=True)
     table = replace(table, columns={name: cells for name, cells in table.columns.items() if name not in ignore})
     if re.match(r"\d+[-./]\d+", next(iter(table.columns), "")):
         raise ValueError(f"{path} starts with readings; add a header that names the columns")
@@ -48,31 +73,50 @@ def series_file(
     if not readings:
         raise ValueError(f"{path} has no column of readings")
 
-    with table.naming_lines(path):
+    with table.naming_lines(str(path)):
         frame = {} if time is None else {time: read_times(_times(table, time, like), time)}
         if station is not None:
             frame[station] = np.where(table.text(station) == "", np.array(None), table.text(station))
         frame |= dict(zip(readings, table.matrix(readings).T, strict=True))
         if like is not None and time is not None and not like.dated:
             del frame[time]
-        series = read_series(frame, time if time in frame else None, station, like)
-    return frame, {"time": time, "station": station}, series
+        return frame, as_series(frame, time if time in frame else None, station, like)
 
 
-def stations_file(options: argparse.Namespace, series: Series) -> Frame:
-    table = read_table(options.stations, (), options.decimal)
-    names = [name for name in table.columns if name.lower() in LATITUDE + LONGITUDE]
-    with table.naming_lines(options.stations):
+def read_stations(path: str | Path, series: Series, decimal: str | None = None) -> dict[str, np.ndarray]:
+    """Read a file of station, lat and lon.
+
+    Args:
+        path: A file that `read_table` takes.
+        series: From `read_series`. Each of its stations must have a row.
+        decimal: As in `read_table`.
+
+    Returns:
+        A dict of columns, for the `coords` of `Forecaster.fit`.
+    """
+    table = read_table(path, (), decimal)
+    names = [name for name in table.columns if name.lower() in LATITUDE_NAMES + LONGITUDE_NAMES]
+    with table.naming_lines(str(path)):
         frame = table.columns | (dict(zip(names, table.matrix(names).T, strict=True)) if names else {})
-        read_coords(frame, series)
+        as_coords(frame, series)
     return frame
 
 
-def edges_file(options: argparse.Namespace, series: Series) -> Frame:
-    table = read_table(options.edges, ["source", "target"], options.decimal, rest=True)
-    with table.naming_lines(options.edges):
+def read_edges(path: str | Path, series: Series, decimal: str | None = None) -> dict[str, np.ndarray]:
+    """Read a file of source, target and, if it has one, weight.
+
+    Args:
+        path: A file that `read_table` takes.
+        series: From `read_series`. The file must name only its stations.
+        decimal: As in `read_table`.
+
+    Returns:
+        A dict of columns, for the `graph` of `Forecaster.fit`.
+    """
+    table = read_table(path, ["source", "target"], decimal, rest=True)
+    with table.naming_lines(str(path)):
         frame = table.columns | {name: table.numbers(name) for name in table.columns if name.lower() == "weight"}
-        read_graph(frame, series)
+        as_adjacency(frame, series)
     return frame
 
 
@@ -85,30 +129,21 @@ def _respelled(table: Table, like: Series, exempt: list[str]) -> Table:
 
 
 def _find_time(table: Table, worded: list[str]) -> str | None:
-    """The column with dates or a time's name, or else a first one that counts evenly."""
     names = list(table.columns)
-    found = [name for name in dict.fromkeys([*worded, names[0]]) if table.kind(name) == "dates"]
-    found += [name for name in names if name.lower() in TIME_NAMES]
-    found += [name for name in names if name.lower() in COUNT_NAMES and all(map(str.isdecimal, table.text(name)))]
-    if found or not table.is_numeric(names[0]):
-        return next(iter(found), None)
+    dated = [name for name in dict.fromkeys([*worded, names[0]]) if table.kind(name) == "dates"]
+    counted = (name for name in names[:1] if table.is_numeric(name) and counts_evenly(table.numbers(name)))
     with table.naming_lines():
-        steps = np.diff(table.numbers(names[0]))
-    steps = steps[steps != 0]
-    return names[0] if len(steps) > 10 and np.isclose(steps, np.median(steps)).mean() > 0.9 else None
+        return choose_time_column(names, dated, lambda name: all(map(str.isdecimal, table.text(name))), (), counted)
 
 
 def _with_whole_times(table: Table, time: str | None, worded: list[str]) -> tuple[Table, str | None]:
     """Joins a year, month and day, or a date and a time of day, that stand in columns of their own."""
     if time is None:
         return table, None
-    columns: dict[str, Any] = dict(table.columns)
-    by_name = {name.lower(): name for name in table.columns}
+    columns, by_name = dict(table.columns), {name.lower(): name for name in table.columns}
     if {"year", "month"} <= set(by_name) and time.lower() in ("year", "month", "day"):
-        year, month, day, hour = (
-            columns.pop(by_name.get(part, ""), first)
-            for part, first in [("year", ""), ("month", ""), ("day", "1"), ("hour", "0")]
-        )
+        defaults = {"year": "", "month": "", "day": "1", "hour": "0"}
+        year, month, day, hour = (columns.pop(by_name.get(unit, ""), default) for unit, default in defaults.items())
         columns[time] = year + "-" + month + "-" + day + " " + hour + ":00"
     clock = next((name for name in worded if name != time and _CLOCK.fullmatch(table.text(name)[0])), None)
     if clock is not None:

@@ -1,52 +1,81 @@
 """Coordinates and graphs as users hold them, in the order of a series' stations."""
 
-from typing import Any
-
+import jax.numpy as jnp
 import numpy as np
-from scipy.sparse import coo_array, csr_array, issparse
+from numpy.typing import ArrayLike
+lazy from scipy.sparse import coo_array, csr_array, issparse
 
 from jaxproc._core.inputs.checks import require, require_memory
-from jaxproc._core.inputs.frames import column, column_names, is_frame, numbers
-from jaxproc._core.inputs.labels import as_text, find_among
-from jaxproc.graphgru._graphs import Dense, EdgeList, Neighbours, nearest_neighbours, on_globe
-from jaxproc.graphgru._series import Series
-
-LATITUDE, LONGITUDE = ("lat", "latitude"), ("lon", "long", "lng", "longitude")
+from jaxproc._core.inputs.labels import LATITUDE_NAMES, LONGITUDE_NAMES, as_text, find_among
+from jaxproc._core.types import Frame, Label, MatrixLike
+from jaxproc.graphgru._model.distances import nearest
+from jaxproc.graphgru._model.graphs import Dense, EdgeList, Neighbours
+lazy from jaxproc._core.inputs.frames import column, column_names, is_frame, numbers
+lazy from jaxproc.graphgru._data.series import Series
+lazy from jaxproc.graphgru._model.edges import EdgeContext, EdgeKind, edge_kind
 
 # Up to here, a dense product is as fast as any sparse one.
 _MOST_NODES_FOR_DENSE = 400
 
 _MOST_NODES_TO_LEARN = 2048
-_KINDS = "auto", "learned", "attention", "low_rank", "nearest", "given", "none"
 
 
-def choose_edges(edges: str, series: Series, coords: Any, graph: Any, k: int) -> tuple[Any, csr_array | None]:
-    """The kind of edges, and the graph that they keep to, if any. `coords` come from `read_coords`."""
-    require(edges in _KINDS, edges, "edges", f"is not one of {', '.join(map(repr, _KINDS))}")
-    n_nodes, links = series.values.shape[1], None if graph is None or edges == "none" else read_graph(graph, series)
-    signed = links is not None and bool(links.min() < 0)
+def choose_edges(
+    edges: str | EdgeKind, size: int, series: Series, coords: ArrayLike | Frame | None, graph: MatrixLike | Frame | None
+) -> tuple[str | EdgeKind, EdgeContext]:
+    """The kind of edges, with "auto" settled, and the context with the graph that this kind selects."""
+    n_nodes, coords = series.values.shape[1], None if coords is None else as_coords(coords, series)
+    # "none" ignores a graph, so that the same call to `fit` shows what the edges add.
+    graph = None if graph is None or edges == "none" else as_adjacency(graph, series)
     if edges == "auto":
-        unlearned = "given" if links is not None else "low_rank" if coords is None else "nearest"
-        edges = "learned" if n_nodes <= _MOST_NODES_TO_LEARN and not signed else unlearned
-    if edges == "given" and links is None:
-        raise ValueError("edges='given' needs a graph")
-    if links is not None and edges != "given" and (edges != "learned" or signed):
-        raise ValueError(f"edges={edges!r} does not use a graph{' with negative weights' * signed}")
-    if edges == "nearest":
-        if coords is None or n_nodes < 2:
-            raise ValueError("edges='nearest' needs the coordinates of two stations or more")
-        links = read_graph(nearest_neighbours(coords, min(k, n_nodes - 1)), series)
-    if edges in ("learned", "attention"):
+        unlearned = "given" if graph is not None else "low_rank" if coords is None else "nearest"
+        edges = "learned" if n_nodes <= _MOST_NODES_TO_LEARN and (graph is None or graph.min() >= 0) else unlearned
+    kind = edge_kind(edges)
+    graph = kind.select_graph(EdgeContext(n_nodes, size, coords, graph))
+    if kind.takes_graph and graph is None:
+        raise ValueError(f"edges={edges!r} needs a graph")
+    if kind.all_pairs:
         job = f"A fit with {edges} edges between {n_nodes:,} stations"
         require_memory(100 * n_nodes**2, job, "Use edges='nearest', 'given' or 'low_rank'.")
-    return edges, links
+    graph = as_adjacency(graph, series) if isinstance(graph, Neighbours) else graph
+    return edges, EdgeContext(n_nodes, size, coords, graph)
 
 
-def read_coords(coords: Any, series: Series) -> np.ndarray:
-    """(nodes, 2) latitudes and longitudes, from such an array, or from a frame that names the stations."""
+def nearest_neighbours(coords: ArrayLike, k: int = 8) -> Neighbours:
+    """The k-nearest-neighbour graph on the globe. Host side.
+
+    Args:
+        coords: (nodes, 2) latitudes and longitudes, in degrees.
+        k: The sources of each node, which are other nodes.
+
+    Returns:
+        A graph whose weights sum to 1 at each node, and fall as exp(−(distance / the k-th's distance)²).
+
+    Examples:
+        >>> from jaxproc import graphgru
+        >>> graphgru.nearest_neighbours([[0, 179], [0, -179], [0, 170]], k=1).source.tolist()
+        [[1], [0], [0]]
+    """
+    coords = np.asarray(coords, float)
+    if coords.ndim != 2 or coords.shape[1] != 2 or not 1 <= k < len(coords):
+        raise ValueError(f"coords must be (nodes, 2) with more than k = {k} nodes, but has shape {coords.shape}")
+    source, weight = nearest(_checked_degrees(coords), k)
+    return Neighbours(jnp.asarray(source, jnp.int32), jnp.asarray(weight))
+
+
+def as_coords(coords: ArrayLike | Frame, series: Series) -> np.ndarray:
+    """Read and check coordinates as `Forecaster.fit` does.
+
+    Args:
+        coords: (nodes, 2) latitudes and longitudes in degrees, or a frame of station, lat and lon.
+        series: From `as_series`.
+
+    Returns:
+        (nodes, 2), in the order of the series' stations.
+    """
     n_nodes, places = series.values.shape[1], None
     if is_frame(coords):
-        columns = [_find_column(coords, LATITUDE), _find_column(coords, LONGITUDE)]
+        columns = [_find_column(coords, LATITUDE_NAMES), _find_column(coords, LONGITUDE_NAMES)]
         labels = [column(coords, name) for name in column_names(coords) if name not in columns]
         if hasattr(coords, "index") and type(coords.index).__name__ != "RangeIndex":
             labels.append(np.asarray(coords.index))
@@ -61,13 +90,20 @@ def read_coords(coords: Any, series: Series) -> np.ndarray:
         _require_an_order(series, "coords as a frame of station, lat and lon")
         if coords.shape != (n_nodes, 2):
             raise ValueError(f"coords must be ({n_nodes} stations, latitude and longitude), not {coords.shape}")
-    coords = coords if places is None else coords[places]
-    on_globe(coords, places)
-    return coords
+    return _checked_degrees(coords if places is None else coords[places], places)
 
 
-def read_graph(graph: Any, series: Series) -> csr_array:
-    """W[target, source], with each row scaled to a sum of 1 in absolute value."""
+def as_adjacency(graph: MatrixLike | Frame, series: Series) -> csr_array:
+    """Read and check a graph as `Forecaster.fit` does.
+
+    Args:
+        graph: W[target, source], dense or sparse; `Neighbours`; or (source, target, weight), as arrays or as a frame,
+            with the stations' names or places.
+        series: From `as_series`.
+
+    Returns:
+        A sparse W[target, source] in the order of the series' stations. Each row sums to 1 in absolute value, or is 0.
+    """
     n_nodes = series.values.shape[1]
     if is_frame(graph) and hasattr(graph, "index") and set(graph.index) == set(graph.columns):
         square = coo_array(graph.to_numpy(float))
@@ -79,9 +115,8 @@ def read_graph(graph: Any, series: Series) -> csr_array:
             raise ValueError(f"the graph's columns are {column_names(graph)}; name the third one weight, or drop it")
         graph = *ends, numbers(graph, _find_column(graph, ("weight",))) if weighted else 1.0
     elif isinstance(graph, Neighbours):
-        source, weight = np.asarray(graph.source), np.asarray(graph.weight)
-        targets = np.arange(len(source)).repeat(source.shape[1])
-        return _normalised(csr_array((weight.ravel(), (targets, source.ravel())), (n_nodes, n_nodes), float))
+        entries = np.arange(len(graph.source)).repeat(np.shape(graph.source)[1]), np.ravel(graph.source)
+        return _normalised(csr_array((np.ravel(graph.weight), entries), (n_nodes, n_nodes), float))
     if isinstance(graph, tuple) and len(graph) in (2, 3):
         source, target, weight = map(np.ravel, np.broadcast_arrays(*(*graph, 1.0)[:3]))
         require(np.isfinite(weight.astype(float)), weight, "the weight", "is missing or not finite")
@@ -96,6 +131,12 @@ def read_graph(graph: Any, series: Series) -> csr_array:
     return _normalised(weights)
 
 
+def _checked_degrees(coords: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+    for name, degrees, limit in zip(("latitude", "longitude"), coords.T, (90, 360), strict=True):
+        require(np.abs(degrees) <= limit, degrees, name, f"is not between −{limit} and {limit}", rows)
+    return coords
+
+
 def _normalised(weights: csr_array) -> csr_array:
     if not np.isfinite(weights.data).all():
         raise ValueError("the graph has a weight that is missing or not finite")
@@ -108,8 +149,7 @@ def fastest_form(weights: csr_array) -> Dense | Neighbours | EdgeList:
         return Dense(weights.toarray())
     if degrees.max() * n_nodes > 2 * weights.nnz or not weights.nnz:
         return EdgeList(edges.col, edges.row, edges.data)
-    source: Any = np.zeros((n_nodes, degrees.max()), np.int32)
-    weight: Any = np.zeros(source.shape, weights.dtype)
+    source, weight = (np.zeros((n_nodes, degrees.max()), dtype) for dtype in (np.int32, weights.dtype))
     slots = edges.row, np.arange(weights.nnz) - weights.indptr[edges.row]
     source[slots], weight[slots] = edges.col, edges.data
     return Neighbours(source, weight)
@@ -126,7 +166,7 @@ def _nodes(ends: np.ndarray, series: Series) -> np.ndarray:
     return nodes
 
 
-def _find_column(frame: Any, spellings: tuple[str, ...]) -> Any:
+def _find_column(frame: Frame, spellings: tuple[str, ...]) -> Label:
     return next((name for name in column_names(frame) if str(name).lower() in spellings), spellings[0])
 
 

@@ -1,29 +1,29 @@
-"""Each series' own mean and spread, where some readings are missing."""
+"""Each series' mean and standard deviation, where some readings are missing."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 
 class Scaling(NamedTuple):
-    """By (node, …). A series with no readings takes the middling mean, and a constant one the middling spread."""
+    """By (node, …). A series with no readings takes the median of the means, and a constant one that of the `std`s."""
 
     mean: np.ndarray
-    spread: np.ndarray
+    std: np.ndarray
     never_negative: np.ndarray
     constant: np.ndarray
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "Scaling":
+    def of(cls, values: np.ndarray) -> Self:
         """From (time, nodes, …) values."""
         low, high = np.fmin.reduce(values), np.fmax.reduce(values)
         mean = np.where(low == high, low, _mean(values))
-        spread = np.where(low < high, np.sqrt(_mean((values - mean) ** 2)), np.nan)
-        least: Any = np.where(np.isnan(low), np.fmin.reduce(low), low)
-        return cls(_filled(mean, 0), _filled(spread, 1), least >= 0, low == high)
+        std = np.where(low < high, np.sqrt(_mean((values - mean) ** 2)), np.nan)
+        least: np.ndarray = np.where(np.isnan(low), np.fmin.reduce(low), low)
+        return cls(_imputed(mean, 0), _imputed(std, 1), least >= 0, low == high)
 
     def apply(self, values: np.ndarray) -> np.ndarray:
-        return ((values - self.mean) / self.spread).astype(np.float32)
+        return ((values - self.mean) / self.std).astype(np.float32)
 
 
 def column_quantiles(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
@@ -39,6 +39,6 @@ def _mean(values: np.ndarray) -> np.ndarray:
     return np.nansum(values, 0) / np.where(counts, counts, np.nan)
 
 
-def _filled(values: np.ndarray, last_resort: float) -> np.ndarray:
-    middling = column_quantiles(values, np.array([0.5]))[..., 0]
-    return np.where(np.isnan(values), np.nan_to_num(middling, nan=last_resort), values)
+def _imputed(values: np.ndarray, last_resort: float) -> np.ndarray:
+    median = column_quantiles(values, np.array([0.5]))[..., 0]
+    return np.where(np.isnan(values), np.nan_to_num(median, nan=last_resort), values)

@@ -13,15 +13,26 @@ _CELLS_PER_SHOWER = 4
 
 
 class Rain(NamedTuple):
+    """What `simulate_rain` gives.
+
+    Attributes:
+        readings: (days, stations), in millimetres. NaN is a missing reading.
+        dates: (days,).
+        stations: Their names.
+        coords: (stations, 2) latitudes and longitudes.
+    """
+
     readings: np.ndarray
-    """(days, stations), in millimetres. NaN is a missing reading."""
     dates: np.ndarray
     stations: list[str]
     coords: np.ndarray
-    """(stations, 2) latitudes and longitudes."""
 
     def table(self) -> dict[str, np.ndarray]:
-        """A "date" column and one for each station, for `Forecaster.fit` or a data frame's constructor."""
+        """The readings as a wide table.
+
+        Returns:
+            A "date" column and one for each station, for `Forecaster.fit` or a data frame's constructor.
+        """
         return {"date": self.dates} | dict(zip(self.stations, self.readings.T, strict=True))
 
 
@@ -46,8 +57,17 @@ def simulate_rain(
         wind: Kilometres a day, to the east and to the north.
         shower_size: The distance in kilometres over which the field's correlation falls to 0.6.
         memory: The field's correlation from one day to the next, along the wind.
-        missing: The part of the readings that are lost.
+        missing: The fraction of the readings that are lost.
         seed: Of the random numbers.
+
+    Returns:
+        The readings, with their dates and the stations' names and places.
+
+    Examples:
+        >>> from jaxproc import graphgru
+        >>> rain = graphgru.simulate_rain(n_stations=3, n_days=40)
+        >>> rain.readings.shape, list(rain.table())
+        ((40, 3), ['date', 'S0', 'S1', 'S2'])
     """
     require_count(n_stations, "n_stations")
     require_count(n_days, "n_days")

@@ -3,51 +3,113 @@
 Features are (nodes, batch, width) here, so that mixing through a dense W is one matrix product.
 """
 
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
+from numpy.typing import ArrayLike
 
 from jaxproc._core.arrays.chunks import scan_chunks
 from jaxproc._core.inputs.checks import require
 
-Features = Float[Array, "nodes batch width"]
+type Features = Float[Array, "nodes batch width"]
+type GraphLike = Graph | ArrayLike
+"""A `Graph`, a dense W[target, source], or a tuple (source, target, weight)."""
 
 
 class Graph(Protocol):
-    """Any pytree with this method can serve as a graph."""
+    """Any pytree with a `mix` method can serve as a graph.
 
-    def mix(self, features: Features) -> Features: ...
+    One that depends on the features also has a `weights` method, like `Attention`'s, for `Forecaster.edge_weights`.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> from jaxproc import graphgru
+        >>> chain = graphgru.Dense(jnp.eye(3, k=-1))  # 0→1→2
+        >>> chain.mix(jnp.array([[[5.0]], [[6.0]], [[7.0]]])).ravel().tolist()
+        [0.0, 5.0, 6.0]
+    """
+
+    def mix(self, features: Features) -> Features:
+        """message[v] = Σᵤ W[v,u]·features[u].
+
+        Args:
+            features: (nodes, batch, width).
+
+        Returns:
+            The messages, of the same shape.
+        """
 
 
 class Dense(NamedTuple):
+    """W as a matrix.
+
+    Attributes:
+        weights: W[target, source], with a leading time axis if it changes.
+    """
+
     weights: Float[Array, "*time target source"]
 
     def mix(self, features: Features) -> Features:
+        """W·features.
+
+        Args:
+            features: (nodes, batch, width).
+
+        Returns:
+            The messages, of the same shape.
+        """
         return jnp.tensordot(self.weights.astype(features.dtype), features, 1)
 
 
 class EdgeList(NamedTuple):
-    """Arrows from `source` to `target`. Repeated ones add up, and weight 0 pads."""
+    """Directed edges, with a leading time axis if they change. Repeated ones add up.
+
+    Attributes:
+        source, target: (edges,) node numbers.
+        weight: (edges,). 0 pads.
+    """
 
     source: Int[Array, "*time edges"]
     target: Int[Array, "*time edges"]
     weight: Float[Array, "*time edges"]
 
     def mix(self, features: Features) -> Features:
+        """A sum over the edges into each node.
+
+        Args:
+            features: (nodes, batch, width).
+
+        Returns:
+            The messages, of the same shape.
+        """
         sent = self.weight.astype(features.dtype)[:, None, None] * features[self.source]
         return jax.ops.segment_sum(sent, self.target, len(features))
 
 
 class Neighbours(NamedTuple):
-    """The same number of sources for each node, which is faster than an edge list."""
+    """The same number of sources for each node, which is faster than an edge list.
+
+    Attributes:
+        source: (nodes, neighbours) node numbers, with a leading time axis if they change.
+        weight: Of the same shape. 0 pads.
+    """
 
     source: Int[Array, "*time nodes neighbours"]
     weight: Float[Array, "*time nodes neighbours"]
 
     def mix(self, features: Features) -> Features:
+        """message[v] = Σₖ weight[v,k]·features[source[v,k]].
+
+        Args:
+            features: (nodes, batch, width).
+
+        Returns:
+            The messages, of the same shape.
+        """
+
         def add(total: Array, slot: tuple[Array, Array]) -> tuple[Array, None]:
             return total + slot[1][:, None, None] * features[slot[0]], None
 
@@ -56,17 +118,35 @@ class Neighbours(NamedTuple):
 
 
 class LowRank(NamedTuple):
-    """W = listen·speakᵀ, never formed: the nodes talk through a few shared channels."""
+    """W = listen·speakᵀ, which is never formed.
+
+    Attributes:
+        listen: (nodes, rank): each node's weights on the channels.
+        speak: (nodes, rank): each channel's weights on the nodes.
+    """
 
     listen: Float[Array, "nodes rank"]
     speak: Float[Array, "nodes rank"]
 
     def mix(self, features: Features) -> Features:
+        """listen·(speakᵀ·features).
+
+        Args:
+            features: (nodes, batch, width).
+
+        Returns:
+            The messages, of the same shape.
+        """
         return Dense(self.listen).mix(Dense(self.speak.T).mix(features))
 
 
 class Attention(NamedTuple):
-    """W = softmax(Q·Kᵀ/√size), from each node's current features and a vector of its own."""
+    """W = softmax(Q·Kᵀ/√size), from each node's current features and its embeddings.
+
+    Attributes:
+        query, key: (width, size) projections of the features.
+        node_query, node_key: (nodes, size) embeddings, which are added to the projections.
+    """
 
     query: Float[Array, "width size"]
     key: Float[Array, "width size"]
@@ -74,10 +154,25 @@ class Attention(NamedTuple):
     node_key: Float[Array, "nodes size"]
 
     def weights(self, features: Float[Array, "batch nodes width"]) -> Float[Array, "batch target source"]:
+        """The whole of W.
+
+        Args:
+            features: (batch, nodes, width).
+
+        Returns:
+            (batch, target, source), with rows that sum to 1.
+        """
         return _attention(*self._queries_and_keys(features))
 
     def mix(self, features: Features) -> Features:
-        """A chunk of targets at a time, so that the scores stay in the cache."""
+        """W·features, for a chunk of targets at a time, so that the scores stay in the cache.
+
+        Args:
+            features: (nodes, batch, width).
+
+        Returns:
+            The messages, of the same shape.
+        """
         features = features.swapaxes(0, 1)
         queries, keys = self._queries_and_keys(features)
 
@@ -87,7 +182,7 @@ class Attention(NamedTuple):
         return scan_chunks(messages, None, queries.swapaxes(0, 1), keys.shape[0] * keys.shape[1])[1]
 
     def _queries_and_keys(self, features: Array) -> tuple[Array, Array]:
-        query, key, node_query, node_key = (part.astype(features.dtype) for part in self)
+        query, key, node_query, node_key = (array.astype(features.dtype) for array in self)
         return (features @ query + node_query) * query.shape[1] ** -0.5, features @ key + node_key
 
 
@@ -97,7 +192,7 @@ def _attention(queries: Array, keys: Array) -> Array:
     return jax.nn.softmax(scores.astype(jnp.promote_types(scores.dtype, jnp.float32))).astype(scores.dtype)
 
 
-def as_graph(graph: Any, n_nodes: int, n_steps: int | None) -> tuple[Any, Any]:
+def as_graph(graph: GraphLike | None, n_nodes: int, n_steps: int | None) -> tuple[Graph | None, Graph | None]:
     """A graph in any form that callers give, as (the graph, None) or as (None, one for each step)."""
     if graph is None:
         return None, None
@@ -117,37 +212,10 @@ def as_graph(graph: Any, n_nodes: int, n_steps: int | None) -> tuple[Any, Any]:
     return (graph, None) if shape == one_step else (None, graph)
 
 
-def check_nodes(graph: Any, n_nodes: int) -> None:
+def check_nodes(graph: GraphLike | None, n_nodes: int) -> None:
     """Refuse node numbers that do not exist, where they are known before tracing."""
     if isinstance(graph, tuple) and not isinstance(graph, Dense | LowRank | Attention):
         for name, nodes in zip(("source", "target"), graph[:-1], strict=False):
             if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(nodes)):
                 nodes = np.asarray(nodes)
                 require((nodes >= 0) & (nodes < n_nodes), nodes, name, f"is not one of the {n_nodes} nodes")
-
-
-def on_globe(coords: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
-    """(nodes, 3) points of the unit sphere, from latitudes and longitudes. `rows` is as in `require`."""
-    for name, degrees, limit in zip(("latitude", "longitude"), coords.T, (90, 360), strict=True):
-        require(np.abs(degrees) <= limit, degrees, name, f"is not between −{limit} and {limit}", rows)
-    latitude, longitude = np.radians(coords).T
-    return np.c_[np.cos(latitude) * np.cos(longitude), np.cos(latitude) * np.sin(longitude), np.sin(latitude)]
-
-
-def nearest_neighbours(coords: Any, k: int = 8) -> Neighbours:
-    """Link each node to its k nearest others on the globe, given (nodes, 2) latitudes and longitudes. Host side.
-
-    Weights sum to 1 and fall as exp(−(distance / the k-th's distance)²).
-    """
-    from scipy.spatial import KDTree
-
-    coords = np.asarray(coords, float)
-    if coords.ndim != 2 or coords.shape[1] != 2 or not 1 <= k < len(coords):
-        raise ValueError(f"coords must be (nodes, 2) with more than k = {k} nodes, but has shape {coords.shape}")
-    points = on_globe(coords)
-    distance, source = KDTree(points).query(points, k + 1)
-    # Where nodes coincide, a node need not be its own first hit.
-    others = np.argsort(source == np.arange(len(points))[:, None], axis=1, kind="stable")[:, :k]
-    distance, source = (np.take_along_axis(part, others, 1) for part in (distance, source))
-    weight = np.exp(-((distance / np.maximum(distance[:, -1:], 1e-12)) ** 2))
-    return Neighbours(jnp.asarray(source, jnp.int32), jnp.asarray(weight / weight.sum(1, keepdims=True)))

@@ -1,0 +1,1 @@
+"""From arrays, frames and dates to what the network reads. Host side."""

@@ -1,0 +1,1 @@
+"""`Forecaster`, with its fit, its backtest and its file."""

@@ -1,0 +1,1 @@
+"""Training steps for the forecasting network, and the shrinkage of its correction."""
