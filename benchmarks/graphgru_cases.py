@@ -28,8 +28,8 @@ def _graph(kind: str, rng: np.random.Generator) -> tuple[Any, Any]:
     if kind == "low rank":
         listen, speak = rng.random((2, _NODES, _EDGE_SIZE)) / np.sqrt(_NODES)
         return graphgru.LowRank(*jax.device_put((listen, speak))), listen @ speak.T
-    parts = [rng.normal(size=(rows, _EDGE_SIZE)) / 4 for rows in (_FEATURES + _HIDDEN,) * 2 + (_NODES,) * 2]
-    return graphgru.Attention(*jax.device_put(parts)), partial(reference.attention_weights, *parts)
+    arrays = [rng.normal(size=(rows, _EDGE_SIZE)) / 4 for rows in (_FEATURES + _HIDDEN,) * 2 + (_NODES,) * 2]
+    return graphgru.Attention(*jax.device_put(arrays)), partial(reference.attention_weights, *arrays)
 
 
 def _scan(kind: str, steps: int) -> Job:
@@ -64,8 +64,8 @@ def _training_step(batch: int, steps: int, hidden_size: int, nodes: int) -> Job:
     def check(answer: Any) -> None:
         W = reference.edge_list_weights(graph.source, np.arange(nodes)[:, None], graph.weight, nodes)
         before, after = (
-            np.mean((reference.scan(own, x, W)[:, -1] @ np.asarray(head) - y) ** 2)
-            for own, head in (weights, answer[0])
+            np.mean((reference.scan(params, x, W)[:, -1] @ np.asarray(head) - y) ** 2)
+            for params, head in (weights, answer[0])
         )
         require_close(answer[2], before, 1e-3)
         assert after < before

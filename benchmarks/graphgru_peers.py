@@ -7,11 +7,17 @@ from typing import Any
 from unittest.mock import MagicMock
 
 import numpy as np
+lazy import torch
+lazy import torch_geometric
+lazy from torch_geometric_temporal.nn.recurrent import GConvGRU
 
 from benchmarks.measure import installed
+from jaxproc.graphgru import Neighbours
+
+type Rivals = dict[str, Callable[[], float]]
 
 
-def training_step(x: np.ndarray, y: np.ndarray, graph: Any, hidden_size: int) -> dict[str, Callable[[], Any]]:
+def training_step(x: np.ndarray, y: np.ndarray, graph: Neighbours, hidden_size: int) -> Rivals:
     """One step of Adam on the squared error of a linear head on the last state. It returns the loss before it.
 
     The cell is PyTorch Geometric Temporal's GConvGRU, in its fastest form: order 2, on disjoint copies of the graph.
@@ -19,12 +25,10 @@ def training_step(x: np.ndarray, y: np.ndarray, graph: Any, hidden_size: int) ->
     if not installed("torch_geometric_temporal"):
         return {}
     with warnings.catch_warnings(action="ignore"):
-        import torch
-        import torch_geometric  # noqa: F401
-
-        # Only its other models use this compiled package. PyTorch Geometric must not see the stand-in.
+        # Only its other models use this compiled package. PyTorch Geometric must load first, and not see the stand-in.
+        _ = torch_geometric.__version__
         sys.modules.setdefault("torch_sparse", MagicMock())
-        from torch_geometric_temporal.nn.recurrent import GConvGRU
+        cell = GConvGRU(x.shape[-1], hidden_size, K=2)
 
     batch, steps, nodes, features = x.shape
     source, weight = np.asarray(graph.source), np.asarray(graph.weight)
@@ -35,7 +39,7 @@ def training_step(x: np.ndarray, y: np.ndarray, graph: Any, hidden_size: int) ->
         torch.tensor(x.swapaxes(0, 1).reshape(steps, -1, features)),
         torch.tensor(y.reshape(batch * nodes, -1)),
     )
-    cell, head = GConvGRU(features, hidden_size, K=2), torch.nn.Linear(hidden_size, y.shape[-1])
+    head = torch.nn.Linear(hidden_size, y.shape[-1])
     optimiser = torch.optim.Adam([*cell.parameters(), *head.parameters()], 1e-3)
 
     def step() -> float:
@@ -51,40 +55,38 @@ def training_step(x: np.ndarray, y: np.ndarray, graph: Any, hidden_size: int) ->
     return {"GConvGRU": step}
 
 
-def compiled_cell(weights: Any, x: np.ndarray, y: np.ndarray, bfloat16: bool) -> dict[str, Callable[[], Any]]:
+def compiled_cell(weights: Any, x: np.ndarray, y: np.ndarray, bfloat16: bool) -> Rivals:
     """jaxproc's own cell on a learned dense graph, under `torch.compile`. It returns the loss before Adam's step."""
     if not installed("torch"):
         return {}
-    import torch
-
     device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.set_float32_matmul_precision("high")  # JAX's default product
     cell, logits, head = weights
-    parts = [torch.tensor(np.asarray(part), device=device, requires_grad=True) for part in (*cell, logits, head)]
+    params = [torch.tensor(np.asarray(array), device=device, requires_grad=True) for array in (*cell, logits, head)]
     inputs, targets = (
-        torch.tensor(own, device=device).contiguous() for own in (x.transpose(1, 2, 0, 3), y.swapaxes(0, 1))
+        torch.tensor(array, device=device).contiguous() for array in (x.transpose(1, 2, 0, 3), y.swapaxes(0, 1))
     )
-    optimiser = torch.optim.Adam(parts, 1e-3, fused=True)
+    optimiser = torch.optim.Adam(params, 1e-3, fused=True)
 
     @torch.compile
     def update(hidden: Any, now: Any, graph: Any, from_input: Any, from_hidden: Any, bias: Any) -> Any:
         features = torch.cat([now, hidden], -1)
         message = (graph @ features.flatten(1)).view(features.shape)
-        given, own = (
+        from_x, from_h = (
             (torch.cat([now, message], -1) @ from_input + bias).chunk(3, -1),
             (hidden @ from_hidden).chunk(3, -1),
         )
-        candidate = torch.tanh(given[2] + torch.sigmoid(given[0] + own[0]) * own[2])
-        return candidate + torch.sigmoid(given[1] + own[1]) * (hidden - candidate)
+        candidate = torch.tanh(from_x[2] + torch.sigmoid(from_x[0] + from_h[0]) * from_h[2])
+        return candidate + torch.sigmoid(from_x[1] + from_h[1]) * (hidden - candidate)
 
     def step() -> float:
         optimiser.zero_grad()
         dtype = torch.bfloat16 if bfloat16 else torch.float32
-        shared = [own.to(dtype) for own in (parts[4].softmax(-1), torch.cat(parts[:2]), parts[2], parts[3])]
+        shared = [array.to(dtype) for array in (params[4].softmax(-1), torch.cat(params[:2]), params[2], params[3])]
         hidden = torch.zeros((*inputs.shape[1:3], len(head)), dtype=dtype, device=device, requires_grad=True)
         for now in inputs.to(dtype):
             hidden = update(hidden, now, *shared)
-        loss = ((hidden.float() @ parts[5] - targets) ** 2).mean()
+        loss = ((hidden.float() @ params[5] - targets) ** 2).mean()
         loss.backward()
         optimiser.step()
         return float(loss.detach())

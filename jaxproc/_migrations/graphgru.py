@@ -23,11 +23,17 @@ def _forecaster(tag: str, fields: dict[str, Json]) -> Json:
     return estimator(_plan="config", _preparation="preprocessor")(tag, fields | added)
 
 
+def _config(tag: str, fields: dict[str, Json]) -> Json:
+    """The design names the kind of edges itself, where it had "given" for "nearest"."""
+    design = {"Design": fields["design"]["Design"] | {"edges": fields["edges"]}}
+    return renamed("Config", links="adjacency", edges=None, given=None)(tag, fields | {"design": design})
+
+
 FROM_FORMAT: dict[int, Migration] = {
     2: {
         "Forecaster": _forecaster,
         "Cycle": renamed(reach="half_width"),
-        "Plan": renamed("Config", links="adjacency", coords=None, edges=None, given=None),
+        "Plan": _config,
         "Preparation": renamed("Preprocessor"),
         "Scaling": renamed(spread="std"),
     }

@@ -1,7 +1,6 @@
 """Plots of a `Forecaster`."""
 
 from collections.abc import Iterable
-from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -107,8 +106,8 @@ def edges(
     if len(weight):
         shades = 0.2 + 0.7 * np.abs(weight) / np.abs(weight).max()
         width = np.clip(0.04 / len(points) ** 0.5, 0.0012, 0.004)
-        draw_in_data_units = partial(ax.quiver, angles="xy", scale_units="xy", scale=1)
-        draw_in_data_units(*tails.T, *(heads - tails).T, color="C0", alpha=shades, width=width, headwidth=5)
+        arrows = *tails.T, *(heads - tails).T
+        ax.quiver(*arrows, angles="xy", scale_units="xy", scale=1, color="C0", alpha=shades, width=width, headwidth=5)
     ax.set_aspect(1 / max(np.cos(np.radians(latitude.mean())), 0.1), "datalim")
     return ax
 

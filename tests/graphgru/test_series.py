@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from scipy.sparse import csr_array
 
-from jaxproc import graphgru
+from jaxproc import graphgru, tables
 from jaxproc.graphgru import as_adjacency, as_coords, as_series
-from jaxproc.graphgru._data.scaling import column_quantiles
+from jaxproc.graphgru._data.preprocessing import column_quantiles
 from jaxproc.graphgru._data.seasons import choose_cycles, seasonal_means
 from jaxproc.graphgru._data.stations import choose_edges, fastest_form
 from jaxproc.graphgru._data.timeline import DAY
@@ -101,6 +101,24 @@ def test_times_may_be_numbers_text_or_only_rows():
 def test_a_bad_series_is_named(data, message):
     with pytest.raises(ValueError, match=message):
         as_series(data)
+
+
+@pytest.mark.parametrize(
+    ("columns", "time"),
+    [
+        ({"time": [5, 6, 7], "when": np.array(["2024-01-01", "2024-01-02", "2024-01-03"], "M8[s]")}, "when"),
+        ({"year": [2020, 2021, 2022], "Time": [0.5, 1.0, 1.5]}, "Time"),
+        ({"day": [0.5, 2.5, 1.5], "month": [202411, 202412, 202501]}, "month"),
+        ({"day": [0.5, 2.5, 1.5]}, None),
+    ],
+)
+def test_a_frame_and_its_file_have_the_same_time_column(columns, time, tmp_path):
+    frame = pd.DataFrame({"a": [1.5, 0.5, 4.5]} | columns)
+    frame.to_csv(tmp_path / "series.csv", index=False)
+    read, series = tables.read_series(tmp_path / "series.csv")
+    assert series.layout.time == as_series(frame).layout.time == time
+    assert series.timeline == as_series(frame).timeline
+    assert time is None or series.timeline.rows(read[time]).tolist() == [0, 1, 2]
 
 
 def test_a_mistyped_year_is_refused_before_it_fills_the_memory():

@@ -1,11 +1,10 @@
-"""From a series in its own units to what the network reads, by what the training rows alone say."""
+"""From a series in its own units to what the network reads. Every statistic comes from the training rows alone."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from jaxproc.graphgru._data.dataset import Dataset, by_station
-from jaxproc.graphgru._data.scaling import Scaling
 from jaxproc.graphgru._data.seasons import Cycle, calendar, choose_cycles, detrended, seasonal_means
 
 type Arrays = dict[str, np.ndarray]
@@ -15,6 +14,27 @@ _MOST_WEIGHT = 3.0
 
 # A cycle whose left-out means correlate less than this with the readings is dropped: it could only help to overfit.
 _LEAST_CORRELATION = 0.02
+
+
+class Scaling(NamedTuple):
+    """By (node, …). A series with no readings takes the median of the means, and a constant one that of the `std`s."""
+
+    mean: np.ndarray
+    std: np.ndarray
+    never_negative: np.ndarray
+    constant: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> Self:
+        """From (time, nodes, …) values."""
+        low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+        mean = np.where(low == high, low, _nanmean(values))
+        std = np.where(low < high, np.sqrt(_nanmean((values - mean) ** 2)), np.nan)
+        least: np.ndarray = np.where(np.isnan(low), np.fmin.reduce(low), low)
+        return cls(_imputed(mean, 0), _imputed(std, 1), least >= 0, low == high)
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        return ((values - self.mean) / self.std).astype(np.float32)
 
 
 class Preprocessor(NamedTuple):
@@ -81,3 +101,21 @@ def _means(cycle: Cycle, clock: np.ndarray, scaled: np.ndarray, step: float) -> 
     x, y = np.nan_to_num(values), np.isfinite(values) * left_out
     xy, xx, yy = (np.sum(a * b, (0, 1), np.float64) for a, b in [(x, y), (x, x), (y, y)])
     return table, left_out, float(np.max(xy / np.maximum(np.sqrt(xx * yy), 1e-30)))
+
+
+def column_quantiles(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """(…, levels), over the first axis and past NaN. `np.nanquantile` would loop over the columns in Python."""
+    ordered = np.sort(np.concatenate([values, np.full((1, *values.shape[1:]), np.nan)]), 0)
+    places = np.multiply.outer(levels, np.maximum(np.isfinite(values).sum(0) - 1, 0))
+    low, high = (np.take_along_axis(ordered, side(places).astype(int), 0) for side in (np.floor, np.ceil))
+    return np.moveaxis(low + places % 1 * (high - low), 0, -1)
+
+
+def _nanmean(values: np.ndarray) -> np.ndarray:
+    counts = np.isfinite(values).sum(0)
+    return np.nansum(values, 0) / np.where(counts, counts, np.nan)
+
+
+def _imputed(values: np.ndarray, last_resort: float) -> np.ndarray:
+    median = column_quantiles(values, np.array([0.5]))[..., 0]
+    return np.where(np.isnan(values), np.nan_to_num(median, nan=last_resort), values)

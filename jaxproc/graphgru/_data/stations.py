@@ -114,10 +114,10 @@ def as_adjacency(graph: MatrixLike | Frame, series: Series) -> csr_array:
         if not weighted and len(column_names(graph)) == 3:
             raise ValueError(f"the graph's columns are {column_names(graph)}; name the third one weight, or drop it")
         graph = *ends, numbers(graph, _find_column(graph, ("weight",))) if weighted else 1.0
-    elif isinstance(graph, Neighbours):
+    if isinstance(graph, Neighbours):
         entries = np.arange(len(graph.source)).repeat(np.shape(graph.source)[1]), np.ravel(graph.source)
-        return _normalised(csr_array((np.ravel(graph.weight), entries), (n_nodes, n_nodes), float))
-    if isinstance(graph, tuple) and len(graph) in (2, 3):
+        weights = csr_array((np.ravel(graph.weight), entries), (n_nodes, n_nodes), float)
+    elif isinstance(graph, tuple) and len(graph) in (2, 3):
         source, target, weight = map(np.ravel, np.broadcast_arrays(*(*graph, 1.0)[:3]))
         require(np.isfinite(weight.astype(float)), weight, "the weight", "is missing or not finite")
         source, target = _nodes(np.stack([source, target], 1), series).T
@@ -128,19 +128,15 @@ def as_adjacency(graph: MatrixLike | Frame, series: Series) -> csr_array:
         if np.shape(graph) != (n_nodes, n_nodes):
             raise ValueError(f"graph must be ({n_nodes}, {n_nodes}) or (source, target, weight), not {np.shape(graph)}")
         weights = csr_array(graph if issparse(graph) else np.asarray(graph), dtype=float)
-    return _normalised(weights)
+    if not np.isfinite(weights.data).all():
+        raise ValueError("the graph has a weight that is missing or not finite")
+    return csr_array(weights / np.maximum(abs(weights).sum(1), 1e-300)[:, None]).astype(np.float32)
 
 
 def _checked_degrees(coords: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
     for name, degrees, limit in zip(("latitude", "longitude"), coords.T, (90, 360), strict=True):
         require(np.abs(degrees) <= limit, degrees, name, f"is not between −{limit} and {limit}", rows)
     return coords
-
-
-def _normalised(weights: csr_array) -> csr_array:
-    if not np.isfinite(weights.data).all():
-        raise ValueError("the graph has a weight that is missing or not finite")
-    return csr_array(weights / np.maximum(abs(weights).sum(1), 1e-300)[:, None]).astype(np.float32)
 
 
 def fastest_form(weights: csr_array) -> Dense | Neighbours | EdgeList:

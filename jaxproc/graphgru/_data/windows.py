@@ -2,7 +2,7 @@
 
 import jax
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
 from jaxproc._core.arrays.dtypes import float_dtype
 from jaxproc._core.arrays.padding import bucket_size, padded
@@ -57,25 +57,26 @@ def as_windows(
         by_time = _by_time(np.atleast_3d(values), {"seasons": seasons, "shared": shared, "local": local})
         (n_held, n_nodes, n_variables), dtype = by_time["values"].shape, float_dtype(by_time["values"].dtype)
         first, n_rows = locate_rows(shards.processes, by_time, origins, window=window, horizon=horizon, dtype=dtype)
-        origins = _checked_origins(origins, n_rows, window, horizon)
+        require_count(window, "window")
+        require_count(horizon, "horizon")
+        origins = np.arange(window, n_rows - horizon + 1) if origins is None else np.asarray(origins)
+        require(0 < len(origins) <= n_rows, n_rows, "the number of rows", "is too small for the windows")
+        require((origins >= window) & (origins <= n_rows - horizon), origins, "the origin", "has no whole window")
         check_nodes(graph, n_nodes)
 
     def size_for(n_rows: int) -> int:
         """Padded, so that series of similar length share compiled code."""
         return n_rows if len(origins) == 1 else bucket_size(n_rows)
 
-    def by_node(array: ArrayLike, dtype: DTypeLike) -> np.ndarray:
-        return np.broadcast_to(np.asarray(array, dtype), (n_nodes, n_variables))
-
     whole: dict[str, PyTree] = {
-        "floor": by_node(floor, dtype),
-        "constant": by_node(constant, bool),
-        "weight": by_node(weight, dtype),
+        "floor": np.full((n_nodes, n_variables), floor, dtype),
+        "constant": np.full((n_nodes, n_variables), constant, bool),
+        "weight": np.full((n_nodes, n_variables), weight, dtype),
         "graph": as_graph(graph, n_nodes, None)[0],
         "origins": np.resize(origins.astype(np.int32), size_for(n_rows)),
         "n_origins": np.int32(len(origins)),
         "n_rows": np.int32(n_rows),
-        "offsets": np.broadcast_to(np.reshape(np.asarray(offsets, dtype), (2, -1)), (2, n_variables)),
+        "offsets": np.full((2, n_variables), np.reshape(offsets, (2, -1)), dtype),
     }
 
     def shard(rows: slice) -> Windows:
@@ -96,12 +97,3 @@ def _by_time(values: np.ndarray, known: dict[str, ArrayLike | None]) -> dict[str
         if arrays[name].shape[1:-1] != shape[1:]:
             raise ValueError(f"{name} has shape {arrays[name].shape}, but must be {shape} and then its columns")
     return arrays
-
-
-def _checked_origins(origins: ArrayLike | None, n_rows: int, window: int, horizon: int) -> np.ndarray:
-    require_count(window, "window")
-    require_count(horizon, "horizon")
-    origins = np.arange(window, n_rows - horizon + 1) if origins is None else np.asarray(origins)
-    require(0 < len(origins) <= n_rows, n_rows, "the number of rows", "is too small for the windows")
-    require((origins >= window) & (origins <= n_rows - horizon), origins, "the origin", "has no whole window")
-    return origins

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from sklearn.utils.extmath import randomized_svd
 
-from jaxproc.graphgru._data.scaling import Scaling, column_quantiles
+from jaxproc.graphgru._data.preprocessing import Scaling, column_quantiles
 from jaxproc.graphgru._data.seasons import Cycle, seasonal_means
 
 type Forecast = Callable[[np.ndarray], np.ndarray]
@@ -92,7 +92,7 @@ def persistence(task: Task, climate: np.ndarray, origins: np.ndarray) -> np.ndar
 
 
 def linear(task: Task, climate: np.ndarray) -> Forecast:
-    """Ridge regression of the departures from the climatology: on a station's own window, or on all stations' last rows.
+    """Ridge regression of the anomalies: on a station's own window, or on all stations' last rows.
 
     Each lead takes the kind and the penalty that do best on the validation rows.
     """

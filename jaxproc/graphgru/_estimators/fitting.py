@@ -11,9 +11,8 @@ import numpy as np
 from jaxproc._core.distribution.shard_maps import on_each_shard
 from jaxproc._core.distribution.shards import ONE_DEVICE, Shards
 from jaxproc._core.loop import FitLoop, Step
-from jaxproc.graphgru._data.preprocessing import Arrays
+from jaxproc.graphgru._data.preprocessing import Arrays, column_quantiles
 from jaxproc.graphgru._data.processes import local_rows
-from jaxproc.graphgru._data.scaling import column_quantiles
 from jaxproc.graphgru._data.stations import fastest_form
 from jaxproc.graphgru._data.windows import as_windows
 from jaxproc.graphgru._model.edges import Adjacency, EdgeContext, Weights, edge_kind
@@ -33,6 +32,7 @@ class Config:
     window: int
     horizon: int
     design: Design
+    coords: np.ndarray | None
     adjacency: Adjacency | None
     """The graph that the kind of edges selected."""
     settings: dict[str, object]
@@ -60,19 +60,18 @@ class Checkpoint(NamedTuple):
     """The step, the training loss and the validation loss of each check so far."""
 
 
-def first_checkpoint(
-    design: Design, context: EdgeContext, data: Windows, arrays: Arrays, n_training: int, seed: int
-) -> Checkpoint:
+def first_checkpoint(config: Config, data: Windows, arrays: Arrays, n_training: int, seed: int) -> Checkpoint:
     """Random weights, but for the levels and the edges, which start from the scaled training rows."""
     values, seasons = (np.asarray(arrays[name][:n_training], data.values.dtype) for name in ("values", "seasons"))
+    design, levels = config.design, np.array([0.5, *config.design.quantiles])
     weights = jax.device_get(train_init(jax.random.key(np.uint32(seed)), data, design).weights)
-    levels = np.array([0.5, *design.quantiles])
     by_node, pooled = column_quantiles(values, levels), column_quantiles(values.reshape(-1, values.shape[2]), levels)
     weights["level"] = np.where(np.isnan(by_node), np.nan_to_num(pooled), by_node)
     weights["level"][..., 0] *= design.loss == "absolute"
     if "edges" in (gru := weights["gru"]):
         anomalies = np.nan_to_num(np.arcsinh(values) - np.arcsinh(seasons[..., :1].sum(-1)))
         anomalies = (anomalies - anomalies.mean(0)) / np.maximum(anomalies.std(0), 1e-6)
+        context = EdgeContext(values.shape[1], design.edge_size, config.coords, config.adjacency)
         gru["edges"] = edge_kind(design.edges).initialise(gru["edges"], context, anomalies, np.random.default_rng(seed))
     shrinkage = np.ones((data.horizon, 1, *weights["level"].shape[1:]), np.float32)
     return Checkpoint(jax.tree.map(lambda array: array.astype(np.float32), weights), shrinkage)
@@ -81,7 +80,7 @@ def first_checkpoint(
 def training_steps(
     loop: FitLoop[Checkpoint], state: TrainState, data: Windows, validation: np.ndarray, batch_size: int, n_steps: int
 ) -> Iterator[Step[Checkpoint]]:
-    """The steps that follow the loop's last. Every hundredth, and the final one, is checked on the validation windows."""
+    """The steps after the loop's last. Every hundredth, and the final one, is checked on the validation windows."""
     first, start, losses = loop.last.number, loop.last.state, []
     checks = start.checks
     for number in range(first + 1, first + n_steps + 1):

@@ -174,19 +174,15 @@ class Forecaster(Saveable):
             self._check_settings()
             if earlier:
                 self._check_resumable(graph)
-                dataset = self._dataset().extended(series, covariates, self.horizon)
-                config, edges, coords = self._config, self.edges_, self.coords_
+                dataset, config = self._dataset().extended(series, covariates, self.horizon), self._config
             else:
                 readings = as_series(series, time, station)
                 dataset = Dataset(readings, None if covariates is None else as_covariates(covariates, readings))
                 edges, context = choose_edges(self.edges, self.edge_size, readings, coords, graph)
                 levels = tuple(sorted(map(float, self.quantiles)))
                 design = Design(self.hidden_size, self.num_layers, edges, self.edge_size, self.loss, levels)
-                config, coords = (
-                    Config(self.window, self.horizon, design, context.graph, self._settings()),
-                    context.coords,
-                )
-            require_identical(shards.processes, dataset, coords, config.adjacency, earlier and earlier.weights)
+                config = Config(self.window, self.horizon, design, context.coords, context.graph, self._settings())
+            require_identical(shards.processes, dataset, config.coords, config.adjacency, earlier and earlier.weights)
             n_training, training, validation = dataset.split(config.window, config.horizon, self.validation_fraction)
             preprocessor, arrays = fit_preprocessor(dataset, n_training, self._preprocessor if earlier else None)
         make_room_for_code()
@@ -194,13 +190,12 @@ class Forecaster(Saveable):
         data = config.windows(arrays, training, shards)
         preprocessor = preprocessor._replace(offsets=offset_range(data, training))
         data = replace(data, offsets=shards.join([preprocessor.offsets]))
-        checkpoint = earlier or first_checkpoint(design, context, data, arrays, n_training, seed_of(self.random_state))
-        start = from_leader(shards.processes, Step(self.n_steps_ if earlier else 0, checkpoint))
+        checkpoint = earlier or first_checkpoint(config, data, arrays, n_training, seed_of(self.random_state))
         del arrays
-        self._train(start, config.design, data, validation)
+        self._train(Step(self.n_steps_ if earlier else 0, checkpoint), config.design, data, validation)
         self._config: Config = config
         self._preprocessor: Preprocessor = preprocessor
-        self.series_, self.covariates_, self.edges_, self.coords_ = *dataset, edges, coords
+        self.series_, self.covariates_, self.edges_, self.coords_ = *dataset, config.design.edges, config.coords
         if self.interrupted_:
             warnings.warn(f"the fit was interrupted; it keeps the weights of step {self.best_step_}", stacklevel=2)
         return self
@@ -350,7 +345,7 @@ class Forecaster(Saveable):
 
     def _train(self, start: Step[Checkpoint], design: Design, data: Windows, validation: np.ndarray) -> None:
         """Keep the best checkpoint, also after Ctrl-C."""
-        shards, batch_size = data.shards, self._batch_size(data)
+        shards, batch_size, start = data.shards, self._batch_size(data), from_leader(data.shards.processes, start)
         state = shards.replicate(train_from(start.state.weights, design, np.float32(self.learning_rate), start.number))
         loop = FitLoop(start, self.patience, _LEAST_GAIN, keeps_small_gains=True)
         try:

@@ -1,8 +1,7 @@
 """The classes that a saved forecaster holds, each with the fields that are stored."""
 
 from jaxproc._core.model_files.schema import Schema, Schemas, stored
-from jaxproc.graphgru._data.preprocessing import Preprocessor
-from jaxproc.graphgru._data.scaling import Scaling
+from jaxproc.graphgru._data.preprocessing import Preprocessor, Scaling
 from jaxproc.graphgru._data.seasons import Cycle
 from jaxproc.graphgru._data.series import Layout, Series
 from jaxproc.graphgru._data.timeline import Timeline
@@ -11,7 +10,7 @@ from jaxproc.graphgru._model.network import Design
 
 SCHEMAS: Schemas = {
     "Checkpoint": Schema(Checkpoint, stored("weights shrinkage step checks")),
-    "Config": Schema(Config, stored("window horizon design adjacency settings")),
+    "Config": Schema(Config, stored("window horizon design coords adjacency settings")),
     "Cycle": Schema(Cycle, stored("period slot half_width weekends_apart")),
     "Design": Schema(Design, stored("hidden_size num_layers edges edge_size loss quantiles")),
     "Layout": Schema(Layout, stored("library time station indexed dates_only flat")),

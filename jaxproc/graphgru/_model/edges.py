@@ -86,7 +86,7 @@ class EdgeKind(Protocol):
         return None
 
     def select_graph(self, context: EdgeContext) -> Adjacency | Neighbours | None:
-        """Choose the fixed graph of a forecaster's fit, on the host. By default there is none, and one given is refused.
+        """Choose the fixed graph of a fit, on the host. By default there is none, and a given one is refused.
 
         Args:
             context: The stations, with the graph that `fit` was given.
@@ -265,7 +265,7 @@ _KINDS = frozendict(
 
 def edge_kind(edges: str | EdgeKind) -> EdgeKind:
     kind = _KINDS.get(edges) if isinstance(edges, str) else edges
-    if not (isinstance(kind, EdgeKind) and isinstance(kind, Hashable)):
+    if not (isinstance(kind, EdgeKind) and isinstance(kind, Hashable)) or isinstance(kind, type):
         names = ", ".join(map(repr, _KINDS))
-        raise ValueError(f"edges is {edges!r}; it must be one of {names}, a forecaster's 'auto' or a hashable EdgeKind")
+        raise ValueError(f"edges is {edges!r}; it must be one of {names}, or a hashable instance of an EdgeKind")
     return kind
