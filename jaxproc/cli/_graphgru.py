@@ -89,7 +89,7 @@ def _read(
 
 def _first_steps(frame: Columns, series: Series, n_steps: int) -> Columns:
     time = series.layout.time
-    rows = slice(n_steps) if time is None else series.timeline.rows(frame[time]) < series.first + n_steps
+    rows = slice(n_steps) if time is None else series.timeline.rows(frame[str(time)]) < series.first + n_steps
     return {name: values[rows] for name, values in frame.items()}
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 type Array = np.ndarray
 
@@ -64,9 +65,11 @@ def forecast_parts(weights: Any, past: Array, seasons: Array, covariates: Array,
     last = past[:, 0]
     for step in range(1, window):
         last = np.where(np.isnan(past[:, step]), last, past[:, step])
-    offset = np.sinh(np.ma.masked_invalid(np.arcsinh(past - seasons[:, :window, ..., 0])).mean(1).filled(0))
+    anomalies = np.arcsinh(past - seasons[:, :window, ..., 0])
+    mean = np.ma.masked_invalid(anomalies).mean(1).filled(0)
     departure = np.nan_to_num(last[:, None, ..., None] - base)
-    return base, shift + persistence * departure + carry * offset[:, None, ..., None]
+    offset = np.sinh(mean)[:, None, ..., None]
+    return base, shift + persistence * departure + carry * offset
 
 
 def training_loss(
@@ -97,7 +100,7 @@ def attention_weights(query: Array, key: Array, node_query: Array, node_key: Arr
     return _softmax(queries @ keys.mT / np.sqrt(keys.shape[-1]))
 
 
-def edge_list_weights(source: Array, target: Array, weight: Array, n_nodes: int) -> Array:
+def edge_list_weights(source: ArrayLike, target: ArrayLike, weight: ArrayLike, n_nodes: int) -> Array:
     W = np.zeros((n_nodes, n_nodes))
     np.add.at(W, (np.asarray(target), np.asarray(source)), np.asarray(weight, float))
     return W

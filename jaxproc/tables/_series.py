@@ -144,7 +144,7 @@ def _with_whole_times(table: Table, time: str | None, worded: list[str]) -> tupl
     if {"year", "month"} <= set(by_name) and time.lower() in ("year", "month", "day"):
         defaults = {"year": "", "month": "", "day": "1", "hour": "0"}
         year, month, day, hour = (columns.pop(by_name.get(unit, ""), default) for unit, default in defaults.items())
-        columns[time] = year + "-" + month + "-" + day + " " + hour + ":00"
+        columns[time] = np.asarray(year + "-" + month + "-" + day + " " + hour + ":00")
     clock = next((name for name in worded if name != time and _CLOCK.fullmatch(table.text(name)[0])), None)
     if clock is not None:
         columns[time] = columns[time] + " " + columns.pop(clock)

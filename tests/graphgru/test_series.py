@@ -158,8 +158,8 @@ def test_a_large_graph_stays_sparse_and_keeps_its_weights(hub, form, rng):
 
 def test_the_default_edges_suit_the_number_of_stations(rng):
     def chosen(edges, n_nodes, coords=None, graph=None):
-        edges, context = choose_edges(edges, 8, as_series(np.ones((1, n_nodes))), coords, graph)
-        return edges, context.graph
+        edges, _, graph = choose_edges(edges, 8, as_series(np.ones((1, n_nodes))), coords, graph)
+        return edges, graph
 
     coords = rng.random((70_000, 2))
     assert chosen("auto", 3) == ("learned", None)

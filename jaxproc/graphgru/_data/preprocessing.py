@@ -100,13 +100,13 @@ def _means(cycle: Cycle, clock: np.ndarray, scaled: np.ndarray, step: float) -> 
     table, left_out = seasonal_means(cycle, clock, values)
     x, y = np.nan_to_num(values), np.isfinite(values) * left_out
     xy, xx, yy = (np.sum(a * b, (0, 1), np.float64) for a, b in [(x, y), (x, x), (y, y)])
-    return table, left_out, float(np.max(xy / np.maximum(np.sqrt(xx * yy), 1e-30)))
+    return table, left_out, float((xy / np.sqrt(xx * yy).clip(min=1e-30)).max())
 
 
 def column_quantiles(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
     """(…, levels), over the first axis and past NaN. `np.nanquantile` would loop over the columns in Python."""
     ordered = np.sort(np.concatenate([values, np.full((1, *values.shape[1:]), np.nan)]), 0)
-    places = np.multiply.outer(levels, np.maximum(np.isfinite(values).sum(0) - 1, 0))
+    places = np.multiply.outer(levels, (np.isfinite(values).sum(0) - 1).clip(min=0))
     low, high = (np.take_along_axis(ordered, side(places).astype(int), 0) for side in (np.floor, np.ceil))
     return np.moveaxis(low + places % 1 * (high - low), 0, -1)
 

@@ -88,7 +88,7 @@ def detrended(cycle: Cycle, values: np.ndarray, step: float) -> np.ndarray:
         running = np.cumulative_sum(values, axis=0, dtype=np.float64, include_initial=True)
         return running[firsts + length] - running[firsts]
 
-    level = totals(np.nan_to_num(values)) / np.maximum(totals(np.isfinite(values)), 1)
+    level = totals(np.nan_to_num(values)) / totals(np.isfinite(values)).clip(min=1)
     # Near the ends that span cannot be centred on the row, so the overall slope makes up the distance.
     slope = (level[-1] - level[0]) / max(firsts[-1], length / 2)
     level += np.multiply.outer(np.arange(len(values)) - firsts - length // 2, slope)

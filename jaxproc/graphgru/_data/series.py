@@ -103,7 +103,8 @@ class Series:
         if self.variables is None:
             keys, columns = {layout.time: times}, dict(zip(self.stations, values[..., 0].T, strict=True))
         else:
-            keys = {layout.time: times.repeat(values.shape[1]), layout.station: np.tile(self.stations, len(rows))}
+            stations = np.tile(np.array(self.stations), len(rows))
+            keys = {layout.time: times.repeat(values.shape[1]), layout.station: stations}
             columns = dict(zip(self.variables, values.reshape(-1, values.shape[2]).T, strict=True))
         return _as_frame(keys, columns, layout, self.timeline.zone)
 
@@ -179,7 +180,8 @@ def _read_frame(
     data: Any, time: Label, station: Label, like: Layout | None
 ) -> tuple[dict[Label, np.ndarray], np.ndarray, list[Label], Layout, str | None]:
     """The time and station columns, the others as one matrix, their names, the layout and the times' zone."""
-    counted, indexed, zone, dates_only = None, (), None, False
+    indexed: tuple[Label, ...] = ()
+    counted, zone, dates_only = None, None, False
     if isinstance(data, Mapping):
         library, frame = "dict", data
         kinds: dict[Label, str] = {name: np.asarray(values).dtype.kind for name, values in data.items()}
@@ -258,7 +260,7 @@ def _as_frame(keys: dict[Label, np.ndarray], columns: dict[Label, np.ndarray], l
         return keys | columns
     if layout.library != "pandas":
         frame = nw.from_dict(keys | columns, backend=layout.library)  # type: ignore[arg-type]
-        local = nw.col(layout.time).dt.replace_time_zone("UTC").dt.convert_time_zone(zone) if zone else None
+        local = nw.col(str(layout.time)).dt.replace_time_zone("UTC").dt.convert_time_zone(zone) if zone else None
         return (frame if local is None else frame.with_columns(local)).to_native()
     times = {layout.time: pd.DatetimeIndex(keys[layout.time], tz="UTC").tz_convert(time_zone(zone))} if zone else {}
     table = pd.DataFrame(keys | times | columns, index=counted)

@@ -1,5 +1,8 @@
 """Coordinates and graphs as users hold them, in the order of a series' stations."""
 
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +15,7 @@ from jaxproc.graphgru._model.distances import nearest
 from jaxproc.graphgru._model.graphs import Dense, EdgeList, Neighbours
 lazy from jaxproc._core.inputs.frames import column, column_names, is_frame, numbers
 lazy from jaxproc.graphgru._data.series import Series
-lazy from jaxproc.graphgru._model.edges import EdgeContext, EdgeKind, edge_kind
+lazy from jaxproc.graphgru._model.edges import Adjacency, EdgeContext, EdgeKind, edge_kind
 
 # Up to here, a dense product is as fast as any sparse one.
 _MOST_NODES_FOR_DENSE = 400
@@ -22,23 +25,22 @@ _MOST_NODES_TO_LEARN = 2048
 
 def choose_edges(
     edges: str | EdgeKind, size: int, series: Series, coords: ArrayLike | Frame | None, graph: MatrixLike | Frame | None
-) -> tuple[str | EdgeKind, EdgeContext]:
-    """The kind of edges, with "auto" settled, and the context with the graph that this kind selects."""
-    n_nodes, coords = series.values.shape[1], None if coords is None else as_coords(coords, series)
+) -> tuple[str | EdgeKind, np.ndarray | None, Adjacency | None]:
+    """The kind of edges, with "auto" settled, the coordinates, and the graph that this kind selects."""
+    n_nodes, degrees = series.values.shape[1], None if coords is None else as_coords(coords, series)
     # "none" ignores a graph, so that the same call to `fit` shows what the edges add.
-    graph = None if graph is None or edges == "none" else as_adjacency(graph, series)
+    given = None if graph is None or edges == "none" else as_adjacency(graph, series)
     if edges == "auto":
-        unlearned = "given" if graph is not None else "low_rank" if coords is None else "nearest"
-        edges = "learned" if n_nodes <= _MOST_NODES_TO_LEARN and (graph is None or graph.min() >= 0) else unlearned
+        unlearned = "given" if given is not None else "low_rank" if coords is None else "nearest"
+        edges = "learned" if n_nodes <= _MOST_NODES_TO_LEARN and (given is None or given.min() >= 0) else unlearned
     kind = edge_kind(edges)
-    graph = kind.select_graph(EdgeContext(n_nodes, size, coords, graph))
-    if kind.takes_graph and graph is None:
+    selected = kind.select_graph(EdgeContext(n_nodes, size, degrees, given))
+    if kind.takes_graph and selected is None:
         raise ValueError(f"edges={edges!r} needs a graph")
     if kind.all_pairs:
         job = f"A fit with {edges} edges between {n_nodes:,} stations"
         require_memory(100 * n_nodes**2, job, "Use edges='nearest', 'given' or 'low_rank'.")
-    graph = as_adjacency(graph, series) if isinstance(graph, Neighbours) else graph
-    return edges, EdgeContext(n_nodes, size, coords, graph)
+    return edges, degrees, as_adjacency(selected, series) if isinstance(selected, Neighbours) else selected
 
 
 def nearest_neighbours(coords: ArrayLike, k: int = 8) -> Neighbours:
@@ -63,7 +65,7 @@ def nearest_neighbours(coords: ArrayLike, k: int = 8) -> Neighbours:
     return Neighbours(jnp.asarray(source, jnp.int32), jnp.asarray(weight))
 
 
-def as_coords(coords: ArrayLike | Frame, series: Series) -> np.ndarray:
+def as_coords(coords: Any, series: Series) -> np.ndarray:
     """Read and check coordinates as `Forecaster.fit` does.
 
     Args:
@@ -93,7 +95,7 @@ def as_coords(coords: ArrayLike | Frame, series: Series) -> np.ndarray:
     return _checked_degrees(coords if places is None else coords[places], places)
 
 
-def as_adjacency(graph: MatrixLike | Frame, series: Series) -> csr_array:
+def as_adjacency(graph: Any, series: Series) -> csr_array:
     """Read and check a graph as `Forecaster.fit` does.
 
     Args:
@@ -140,15 +142,16 @@ def _checked_degrees(coords: np.ndarray, rows: np.ndarray | None = None) -> np.n
 
 
 def fastest_form(weights: csr_array) -> Dense | Neighbours | EdgeList:
+    """The graph, on the device."""
     n_nodes, degrees, edges = weights.shape[0], np.diff(weights.indptr), weights.tocoo()
     if n_nodes <= _MOST_NODES_FOR_DENSE or 20 * weights.nnz > n_nodes**2:
-        return Dense(weights.toarray())
+        return Dense(jax.device_put(weights.toarray()))
     if degrees.max() * n_nodes > 2 * weights.nnz or not weights.nnz:
-        return EdgeList(edges.col, edges.row, edges.data)
+        return EdgeList(*jax.device_put((edges.col, edges.row, edges.data)))
     source, weight = (np.zeros((n_nodes, degrees.max()), dtype) for dtype in (np.int32, weights.dtype))
     slots = edges.row, np.arange(weights.nnz) - weights.indptr[edges.row]
     source[slots], weight[slots] = edges.col, edges.data
-    return Neighbours(source, weight)
+    return Neighbours(*jax.device_put((source, weight)))
 
 
 def _nodes(ends: np.ndarray, series: Series) -> np.ndarray:

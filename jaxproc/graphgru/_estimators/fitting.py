@@ -41,12 +41,12 @@ class Config:
     @cached_property
     def fixed_graph(self) -> Graph | None:
         """The selected graph on the device, if its weights are used as they are."""
-        return jax.device_put(fastest_form(self.adjacency)) if edge_kind(self.design.edges).takes_graph else None
+        return fastest_form(self.adjacency) if edge_kind(self.design.edges).takes_graph else None
 
     def windows(self, arrays: Arrays, origins: np.ndarray, shards: Shards = ONE_DEVICE) -> Windows:
         """From `Preprocessor.arrays`."""
-        fixed = {"window": self.window, "horizon": self.horizon, "graph": self.fixed_graph}
-        return as_windows(**local_rows(shards.processes, arrays), **fixed, origins=origins, mesh=shards.mesh)
+        arguments = local_rows(shards.processes, arrays) | {"origins": origins, "graph": self.fixed_graph}
+        return as_windows(**arguments, window=self.window, horizon=self.horizon, mesh=shards.mesh)
 
 
 class Checkpoint(NamedTuple):

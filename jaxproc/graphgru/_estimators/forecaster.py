@@ -178,24 +178,25 @@ class Forecaster(Saveable):
             else:
                 readings = as_series(series, time, station)
                 dataset = Dataset(readings, None if covariates is None else as_covariates(covariates, readings))
-                edges, context = choose_edges(self.edges, self.edge_size, readings, coords, graph)
+                edges, coords, adjacency = choose_edges(self.edges, self.edge_size, readings, coords, graph)
                 levels = tuple(sorted(map(float, self.quantiles)))
                 design = Design(self.hidden_size, self.num_layers, edges, self.edge_size, self.loss, levels)
-                config = Config(self.window, self.horizon, design, context.coords, context.graph, self._settings())
+                config = Config(self.window, self.horizon, design, coords, adjacency, self._settings())
             require_identical(shards.processes, dataset, config.coords, config.adjacency, earlier and earlier.weights)
             n_training, training, validation = dataset.split(config.window, config.horizon, self.validation_fraction)
             preprocessor, arrays = fit_preprocessor(dataset, n_training, self._preprocessor if earlier else None)
         make_room_for_code()
 
         data = config.windows(arrays, training, shards)
-        preprocessor = preprocessor._replace(offsets=offset_range(data, training))
-        data = replace(data, offsets=shards.join([preprocessor.offsets]))
+        offsets: Any = offset_range(data, training)
+        data = replace(data, offsets=shards.join([offsets]))
         checkpoint = earlier or first_checkpoint(config, data, arrays, n_training, seed_of(self.random_state))
         del arrays
         self._train(Step(self.n_steps_ if earlier else 0, checkpoint), config.design, data, validation)
         self._config: Config = config
-        self._preprocessor: Preprocessor = preprocessor
-        self.series_, self.covariates_, self.edges_, self.coords_ = *dataset, config.design.edges, config.coords
+        self._preprocessor: Preprocessor = preprocessor._replace(offsets=offsets)
+        self.series_, self.covariates_ = dataset.series, dataset.covariates
+        self.edges_, self.coords_ = config.design.edges, config.coords
         if self.interrupted_:
             warnings.warn(f"the fit was interrupted; it keeps the weights of step {self.best_step_}", stacklevel=2)
         return self
@@ -320,7 +321,7 @@ class Forecaster(Saveable):
         """
         n_nodes, config = len(self.stations_), self._config
         require_memory(16 * n_nodes**2, f"A matrix for {n_nodes:,} stations", "For a graph, use strongest_edges.")
-        if config.fixed_graph is not None:
+        if config.adjacency is not None and config.fixed_graph is not None:
             return config.adjacency.toarray().astype(float)
         data = self._last_window(history, covariates)[1]
         return np.asarray(edge_weights(self._checkpoint.weights, config.design, data), float)
@@ -336,8 +337,8 @@ class Forecaster(Saveable):
             Their sources and targets by name, and their weights.
         """
         require_count(top, "top")
-        names, fixed = self.stations_, self._config.fixed_graph is not None
-        weights = self._config.adjacency if fixed else csr_array(self.edge_weights(history, covariates))
+        names, config = self.stations_, self._config
+        weights = csr_array(self.edge_weights(history, covariates) if config.fixed_graph is None else config.adjacency)
         rows = pairwise(weights.indptr)
         found = [first + np.argsort(-np.abs(weights.data[first:end]), kind="stable")[:top] for first, end in rows]
         places, targets = np.concatenate(found), np.repeat(names, list(map(len, found)))

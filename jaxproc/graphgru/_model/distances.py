@@ -11,7 +11,8 @@ def nearest(coords: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     # Where nodes coincide, a node need not be its own first hit.
     others = np.argsort(source == np.arange(len(points))[:, None], axis=1, kind="stable")[:, :k]
     distance, source = (np.take_along_axis(hits, others, 1) for hits in (distance, source))
-    weight = np.exp(-((distance / np.maximum(distance[:, -1:], 1e-12)) ** 2))
+    squares = (distance / distance[:, -1:].clip(min=1e-12)) ** 2
+    weight = np.exp(-squares)
     return source, weight / weight.sum(1, keepdims=True)
 
 

@@ -152,7 +152,7 @@ class _Learned(EdgeKind):
             return {"logits": logits}
         graph = context.graph.toarray()
         graph = graph + np.diag(~graph.any(1))  # rows must sum to 1, so a station with no source gets a self-loop
-        return {"logits": np.where(graph > 0, logits + np.log(np.maximum(graph, 1e-30)), _NO_EDGE)}
+        return {"logits": np.where(graph > 0, logits + np.log(graph.clip(min=1e-30)), _NO_EDGE)}
 
 
 class LowRankEdges(nnx.Module):
@@ -234,7 +234,7 @@ class _Attention(EdgeKind):
 
 
 def _unit_rows(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
 
 
 class _Given(EdgeKind):

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from jaxproc._core.arrays.chunks import scan_chunks
 from jaxproc._core.inputs.checks import require
+from jaxproc._core.types import PyTree
 
 type Features = Float[Array, "nodes batch width"]
 type GraphLike = Graph | ArrayLike
@@ -192,8 +193,8 @@ def _attention(queries: Array, keys: Array) -> Array:
     return jax.nn.softmax(scores.astype(jnp.promote_types(scores.dtype, jnp.float32))).astype(scores.dtype)
 
 
-def as_graph(graph: GraphLike | None, n_nodes: int, n_steps: int | None) -> tuple[Graph | None, Graph | None]:
-    """A graph in any form that callers give, as (the graph, None) or as (None, one for each step)."""
+def as_graph(graph: PyTree, n_nodes: int, n_steps: int | None) -> tuple[Graph | None, Graph | None]:
+    """A `GraphLike` or None, as (the graph, None) or as (None, one for each step)."""
     if graph is None:
         return None, None
     if not hasattr(graph, "mix"):

@@ -63,10 +63,13 @@ class GraphGRU(nnx.Module):
         self.n_nodes, n_features = input_size
         inputs = [n_features] + [hidden_size] * (num_layers - 1)
         self.layers = nnx.List([Layer(init_cell(rngs.params(), size, hidden_size, param_dtype)) for size in inputs])
-        kind = edge_kind(edges) if isinstance(edges, str | EdgeKind) else None
-        widths = [size + hidden_size for size in inputs]
-        self.edges = edges if kind is None else kind.module(self.n_nodes, widths, edge_size, param_dtype, rngs)
-        self.takes_graph, self.dtype = kind is not None and kind.takes_graph, dtype
+        self.takes_graph, self.dtype = False, dtype
+        if isinstance(edges, str | EdgeKind):
+            kind, widths = edge_kind(edges), [size + hidden_size for size in inputs]
+            self.takes_graph = kind.takes_graph
+            self.edges = kind.module(self.n_nodes, widths, edge_size, param_dtype, rngs)
+        else:
+            self.edges = edges
 
     def __call__(
         self,

@@ -11,6 +11,7 @@ import optax
 from jaxtyping import Array, Float
 
 from jaxproc._core.distribution.shard_maps import on_each_shard
+from jaxproc._core.types import PyTree
 from jaxproc.graphgru._model.edges import Weights
 from jaxproc.graphgru._model.network import Design, Outputs, clamped, init_weights, network_of
 from jaxproc.graphgru._model.windows import Batch, Windows, cut_windows
@@ -111,7 +112,7 @@ def train_step(state: TrainState, data: Windows, batch_size: int = 8) -> tuple[T
     places = ((phases >> 9) / 2**23 * data.n_origins).astype(jnp.int32)
     batches = data.origins[jnp.minimum(places, data.n_origins - 1)], numbers < batch_size if batch_size % size else None
 
-    def add(total: tuple[Array, Weights], batch: tuple[Array, Array | None]) -> tuple[tuple[Array, Weights], None]:
+    def add(total: tuple[Array, Weights], batch: PyTree) -> tuple[tuple[Array, Weights], None]:
         terms = jax.value_and_grad(_objective)(state.weights, state.design, data, cut_windows(data, *batch))
         return jax.tree.map(lambda total, term: total + term / (batch_size * shards.count / size), total, terms), None
 
