@@ -65,8 +65,8 @@ def forecast_parts(weights: Any, past: Array, seasons: Array, covariates: Array,
     last = past[:, 0]
     for step in range(1, window):
         last = np.where(np.isnan(past[:, step]), last, past[:, step])
-    anomalies = np.arcsinh(past - seasons[:, :window, ..., 0])
-    mean = np.ma.masked_invalid(anomalies).mean(1).filled(0)
+    anomalies = past - seasons[:, :window, ..., 0]
+    mean = np.ma.masked_invalid(np.arcsinh(anomalies)).mean(1).filled(0)
     departure = np.nan_to_num(last[:, None, ..., None] - base)
     offset = np.sinh(mean)[:, None, ..., None]
     return base, shift + persistence * departure + carry * offset

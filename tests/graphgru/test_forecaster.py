@@ -195,7 +195,7 @@ def test_covariates_several_variables_and_a_given_graph(rng):
     forecast = model.predict(seen[["heat", "sales"]], known[-9:])
     assert forecast.index.tolist() == index[-9:].tolist()
     assert (forecast - truth[-9:]).abs().values.max() < 2
-    assert [part.tolist() for part in model.strongest_edges()] == [["x"], ["y"], [1]]
+    assert [array.tolist() for array in model.strongest_edges()] == [["x"], ["y"], [1]]
     assert model.backtest().by_lead["mae"]["network"].shape == (3, 2)
     with pytest.raises(ValueError, match="covariates must cover the steps from 2024-01-13 12:00 to 2024-01-13 14:00"):
         model.predict()

@@ -177,10 +177,10 @@ def test_bfloat16_computes_in_it_and_keeps_float32_weights(edges, x):
         graphgru.GraphGRU((NODES, 2), 4, 2, edges=edges, dtype=dtype, rngs=nnx.Rngs(0))
         for dtype in (jnp.bfloat16, None)
     )
-    assert [part.dtype for part in coarse(x)] == [jnp.bfloat16] * 2
+    assert [array.dtype for array in coarse(x)] == [jnp.bfloat16] * 2
     assert_close(np.float32(coarse(x)[0]), fine(x)[0], 0.03)
     rough, exact = (
-        ravel_pytree(nnx.grad(lambda own: jnp.float32(own(x)[0]).sum())(model))[0] for model in (coarse, fine)
+        ravel_pytree(nnx.grad(lambda gru: jnp.float32(gru(x)[0]).sum())(model))[0] for model in (coarse, fine)
     )
     assert rough.dtype == np.float32
     assert_close(rough, exact, 0.03)

@@ -228,8 +228,8 @@ def test_simulated_rain_drifts_with_the_wind():
 def test_the_baselines_are_as_strong_as_the_published_ones_on_road_speeds(real_events):
     series = as_series(pd.read_csv(real_events.parent / "series/losloop.csv.gz"))
     task, clock = baselines.Task(series.values[..., 0], 1411, 1612, 12, 12), series.timeline.clock(np.arange(2016))
-    usual = baselines.climatology(task, baselines.best_cycle(task, choose_cycles(DAY / 288, 1411), clock), clock)
+    climate = baselines.climatology(task, baselines.best_cycle(task, choose_cycles(DAY / 288, 1411), clock), clock)
     origins = np.arange(1612, 2005)
     truth = task.targets(task.values, origins)
-    assert np.abs(task.targets(usual, origins) - truth).mean() == pytest.approx(5.242, abs=1e-3)
-    assert np.mean((baselines.linear(task, usual)(origins) - truth) ** 2) ** 0.5 < 6.894
+    assert np.abs(task.targets(climate, origins) - truth).mean() == pytest.approx(5.242, abs=1e-3)
+    assert np.mean((baselines.linear(task, climate)(origins) - truth) ** 2) ** 0.5 < 6.894

@@ -17,7 +17,7 @@ def test_the_network_and_its_loss_match_the_reference(loss, dtype, rng, float64)
     data = graphgru.as_windows(values, 3, 2, seasons=seasons, shared=shared, local=local)
     design, tolerance = graphgru.Design(hidden_size=3, loss=loss, quantiles=(0.2, 0.5, 0.7)), 300 * np.finfo(dtype).eps
     state = jax.eval_shape(graphgru.train_init, jax.random.key(0), data, design)
-    weights = jax.tree.map(lambda part: rng.normal(0, 0.5, part.shape).astype(part.dtype), state.weights)
+    weights = jax.tree.map(lambda array: rng.normal(0, 0.5, array.shape).astype(array.dtype), state.weights)
     covariates = np.concatenate([np.repeat(shared[:, None], 4, 1), local], -1)
     W = reference.learned_weights(weights["gru"]["edges"]["logits"])
     base, correction = reference.forecast_parts(weights, values[None, :3], seasons[None], covariates[None], W)
@@ -30,8 +30,8 @@ def test_the_network_and_its_loss_match_the_reference(loss, dtype, rng, float64)
     assert_close(outputs[:1], np.concatenate([expected[..., :1], np.sort(expected[..., 1:])], -1), tolerance)
     wanted = reference.training_loss(base, correction, values[None, 3:], design.quantiles, loss == "squared")
     assert_close(info.loss, wanted, tolerance)
-    assert {part.dtype for part in jax.tree.leaves((outputs, after.weights, after.averaged))} == {np.dtype(dtype)}
-    assert all(np.isfinite(part).all() for part in jax.tree.leaves(after))
+    assert {array.dtype for array in jax.tree.leaves((outputs, after.weights, after.averaged))} == {np.dtype(dtype)}
+    assert all(np.isfinite(array).all() for array in jax.tree.leaves(after))
 
 
 def test_microbatches_take_the_same_step(rng, monkeypatch):

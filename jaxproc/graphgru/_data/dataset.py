@@ -124,9 +124,7 @@ def as_covariates(covariates: SeriesLike, series: Series, horizon: int = 0) -> S
         if known.layout.station is not None and not shared_names:
             raise ValueError(f"the covariate {known.layout.station!r} is text that names no station; use numbers")
         known = _matched(known, series, variables_too=False)
-    Dataset(series, known).require_covariates(series.first, series.end)
-    if horizon:
-        Dataset(series, known).require_covariates(series.end, series.end + horizon)
+    Dataset(series, known).require_covariates(series.first, series.end + horizon)
     if np.isnan(known.between(series.first, series.end)).mean() > 0.5:
         warnings.warn("most of the covariates' values are missing, and count as the mean", stacklevel=3)
     return known

@@ -3,7 +3,6 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 lazy from scipy.sparse import coo_array, csr_array, issparse
@@ -61,8 +60,7 @@ def nearest_neighbours(coords: ArrayLike, k: int = 8) -> Neighbours:
     coords = np.asarray(coords, float)
     if coords.ndim != 2 or coords.shape[1] != 2 or not 1 <= k < len(coords):
         raise ValueError(f"coords must be (nodes, 2) with more than k = {k} nodes, but has shape {coords.shape}")
-    source, weight = nearest(_checked_degrees(coords), k)
-    return Neighbours(jnp.asarray(source, jnp.int32), jnp.asarray(weight))
+    return Neighbours(*jax.device_put(nearest(_checked_degrees(coords), k)))
 
 
 def as_coords(coords: Any, series: Series) -> np.ndarray:

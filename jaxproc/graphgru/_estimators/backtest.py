@@ -100,8 +100,9 @@ def score(
             truth, losses = task.targets(task.values, origins), {}
             models = {"network": network[:, :, :, variable]} | {name: rival(origins) for name, rival in rivals.items()}
             for model, outputs in models.items():
-                error, tails = outputs[..., 0] - truth, truth[..., None] - outputs[..., 1:]
-                losses["rmse", model], losses["mae", model] = error**2, np.abs(error)
+                errors = truth[..., None] - outputs
+                point, tails = errors[..., 0], errors[..., 1:]
+                losses["rmse", model], losses["mae", model] = point**2, np.abs(point)
                 if tails.shape[-1]:
                     losses["pinball", model] = np.maximum(levels * tails, (levels - 1) * tails).mean(-1)
                 if tails.shape[-1] > 1:

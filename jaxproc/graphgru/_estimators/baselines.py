@@ -107,10 +107,12 @@ def linear(task: Task, climate: np.ndarray) -> Forecast:
         chosen.append((forecast, _PENALTIES[np.argmin(tried, 0)]))
         errors.append(np.min(tried, 0))
     univariate_wins = (errors[0] <= errors[1])[:, None]
-    return lambda origins: (
-        task.targets(climate, origins)
-        + np.where(univariate_wins, *(forecast(origins, penalties) for forecast, penalties in chosen))
-    )
+
+    def best(origins: np.ndarray) -> np.ndarray:
+        univariate, multivariate = (forecast(origins, penalties) for forecast, penalties in chosen)
+        return task.targets(climate, origins) + np.where(univariate_wins, univariate, multivariate)
+
+    return best
 
 
 def _autoregression(task: Task, anomalies: np.ndarray, filled: np.ndarray, training: np.ndarray) -> _Ridge:

@@ -161,8 +161,8 @@ class Forecaster(Saveable):
             series: The readings.
             coords: (nodes, 2) latitudes and longitudes, or a frame of station, lat and lon.
             graph: W[target, source], dense or sparse; or (source, target, weight), as arrays or as a frame.
-            covariates: Values known in advance, in the series' own kind of form: a column for each, which all
-                stations share, or long (time, nodes, covariates). They may run on past the series.
+            covariates: Values known in advance, dated if the series is: a column for each, which all stations share;
+                or a long frame or a (time, nodes, covariates) array. They may run on past the series.
             time: The time column, if it is not the one with dates, or the pandas index.
             station: A long table's station column, if it is not the one with text.
 
@@ -191,8 +191,9 @@ class Forecaster(Saveable):
         offsets: Any = offset_range(data, training)
         data = replace(data, offsets=shards.join([offsets]))
         checkpoint = earlier or first_checkpoint(config, data, arrays, n_training, seed_of(self.random_state))
+        start = Step(self.n_steps_ if earlier else 0, checkpoint)
         del arrays
-        self._train(Step(self.n_steps_ if earlier else 0, checkpoint), config.design, data, validation)
+        self._train(from_leader(shards.processes, start), config.design, data, validation)
         self._config: Config = config
         self._preprocessor: Preprocessor = preprocessor._replace(offsets=offsets)
         self.series_, self.covariates_ = dataset.series, dataset.covariates
@@ -346,7 +347,7 @@ class Forecaster(Saveable):
 
     def _train(self, start: Step[Checkpoint], design: Design, data: Windows, validation: np.ndarray) -> None:
         """Keep the best checkpoint, also after Ctrl-C."""
-        shards, batch_size, start = data.shards, self._batch_size(data), from_leader(data.shards.processes, start)
+        shards, batch_size = data.shards, self._batch_size(data)
         state = shards.replicate(train_from(start.state.weights, design, np.float32(self.learning_rate), start.number))
         loop = FitLoop(start, self.patience, _LEAST_GAIN, keeps_small_gains=True)
         try:

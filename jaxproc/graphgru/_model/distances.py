@@ -13,7 +13,7 @@ def nearest(coords: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     distance, source = (np.take_along_axis(hits, others, 1) for hits in (distance, source))
     squares = (distance / distance[:, -1:].clip(min=1e-12)) ** 2
     weight = np.exp(-squares)
-    return source, weight / weight.sum(1, keepdims=True)
+    return source.astype(np.int32), weight / weight.sum(1, keepdims=True)
 
 
 def distance_penalty(coords: np.ndarray, sources: np.ndarray, k: int = 8) -> np.ndarray:

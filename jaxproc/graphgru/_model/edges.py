@@ -251,7 +251,7 @@ class _Nearest(EdgeKind):
         super().select_graph(context)
         if context.coords is None or context.n_nodes < 2:
             raise ValueError("edges='nearest' needs the coordinates of two stations or more")
-        return Neighbours(*map(jnp.asarray, nearest(context.coords, min(context.size, context.n_nodes - 1))))
+        return Neighbours(*jax.device_put(nearest(context.coords, min(context.size, context.n_nodes - 1))))
 
 
 class _NoEdges(EdgeKind):

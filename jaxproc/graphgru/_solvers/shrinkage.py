@@ -34,7 +34,8 @@ def monotone_shrinkage(losses: np.ndarray) -> tuple[np.ndarray, float]:
     """Dynamic programming: from (factors, horizon) losses, the best factors that never rise, and their total loss."""
     totals = losses.copy()
     for lead in range(losses.shape[1] - 2, -1, -1):
-        totals[:, lead] += np.minimum.accumulate(totals[:, lead + 1])
+        best_later = np.minimum.accumulate(totals[:, lead + 1])
+        totals[:, lead] += best_later
     chosen = [len(losses) - 1]
     for column in totals.T:
         chosen.append(int(column[: chosen[-1] + 1].argmin()))
