@@ -12,10 +12,8 @@ import pandas as pd
 import pytest
 
 import jaxproc
-from jaxproc import fm, hawkes
+from jaxproc import fm, hawkes, tables
 from jaxproc.cli import main
-from jaxproc.cli._parser import parser
-from jaxproc.cli._series_files import series_file
 from tests.hawkes.data import simulated
 from tests.helpers import assert_close
 from tests.models import COORDS, FOLDER, FRAME, MATRIX, SERIES, Y
@@ -174,6 +172,7 @@ def test_a_series_goes_to_a_forecast(jaxproc_in):
 
     Path("roads.csv").write_text("source,target\nKöln,7\nBonn,7\n", encoding="utf-8")
     assert "'Bonn' on line 3 of roads.csv is not in the series" in jaxproc_in(f"{fit} --edges roads.csv", 1)
+    assert "needs the coordinates" in jaxproc_in(f"{fit} --edge-kind nearest", 1)
     wide.to_csv("wide.csv", header=False)
     assert "add a header" in jaxproc_in(fit, 1)
     pd.concat([wide, wide[:1]]).to_csv("wide.csv")
@@ -203,9 +202,8 @@ def test_a_series_times_as_people_write_them(header, row, step, tmp_path):
     zone = "Europe/Berlin" if "%z" in row else None
     times = pd.date_range("2024-03-20", periods=20, freq=step, tz=zone)
     (tmp_path / "s.csv").write_text(f"{header},A,B\n" + "".join(f"{time:{row}},1,2.5\n" for time in times))
-    options = parser().parse_args(["graphgru", "predict", "model", "series"])
-    frame, keys, series = series_file(tmp_path / "s.csv", options)
-    assert series.timeline.rows(frame[keys["time"]]).tolist() == list(range(20))
+    frame, series = tables.read_series(tmp_path / "s.csv")
+    assert series.timeline.rows(frame[series.layout.time]).tolist() == list(range(20))
     assert series.stations == ["A", "B"]
     assert (series.timeline.clock(np.arange(series.first, series.end)) == times.tz_localize(None)).all()
 

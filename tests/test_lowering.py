@@ -12,11 +12,8 @@ from tests.hawkes.data import random_params, random_rows
 
 KEY = jax.random.key(0)
 
-# These run on the host.
-NOT_KERNELS = {"as_events", "from_seq", "concatenate", "mark_pool", "as_rows", "as_pairs", "as_windows"} | {
-    "nearest_neighbours",
-    "simulate_rain",
-}
+# These run on the host, as does each `as_…` function.
+NOT_KERNELS = {"from_seq", "concatenate", "mark_pool", "nearest_neighbours", "simulate_rain"}
 
 
 def hawkes_kernels(rng, mesh):
@@ -101,7 +98,7 @@ def test_every_kernel_lowers_for_accelerators(family, build, split, rng, mesh, f
     """Each case is a kernel's arguments, or a function that calls it and then that function's."""
     form_for("tpu")
     cases = build(rng, mesh if split else None)
-    assert set(cases) == {name for name in family.__all__ if name.islower()} - NOT_KERNELS
+    assert set(cases) == {name for name in family.__all__ if name.islower() and name[:3] != "as_"} - NOT_KERNELS
     for name, case in cases.items():
         kernel, *arguments = case if callable(case[0]) else (getattr(family, name), *case)
         leaves, structure = jax.tree.flatten(arguments)
