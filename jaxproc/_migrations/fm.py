@@ -1,5 +1,36 @@
-"""Migrations for the factorization machines."""
+"""Migrations for the factorization machines. Format 2 changed nothing of theirs."""
 
-from jaxproc._migrations.edits import Migration
+from jaxproc._core.model_files.codec import Json
+from jaxproc._migrations.edits import Migration, estimator, renamed
 
-FROM_FORMAT: dict[int, Migration] = {}
+_rename_attributes = estimator(
+    optimizer=None,
+    _fitted_structure="fitted_settings",
+    _seed="seed",
+    _width="n_features",
+    _scaling="scaling",
+    _run="chains",
+    _origin="y_mean",
+    _unit="y_scale",
+    _ranks="class_ranks",
+)
+
+
+def _estimator(tag: str, fields: dict[str, Json]) -> Json:
+    features = fields["_features"]["Features"]
+    return _rename_attributes(
+        tag, fields | {"feature_sizes": features["sizes"], "feature_sources": features["sources"]}
+    )
+
+
+FROM_FORMAT: dict[int, Migration] = {
+    2: {
+        "FMClassifier": _estimator,
+        "FMRanker": _estimator,
+        "FMRegressor": _estimator,
+        "FrameEncoder": estimator(_encodings="encodings", _crosses="cells"),
+        "Run": renamed("Chains"),
+        "Scaled": renamed("Standardised"),
+        "SGDState": renamed(optimizer=None),
+    }
+}

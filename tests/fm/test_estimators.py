@@ -176,7 +176,7 @@ def test_warm_starts_make_the_same_chain_and_a_plain_fit_starts_afresh(solver):
 def test_the_validation_loss_is_the_models_own(solver):
     model = regressor(solver=solver, max_draw_bytes=20_000).fit(X[TRAIN], Y[TRAIN], X_val=X[TEST], y_val=Y[TEST])
     shorter = clone(model).set_params(n_iter=17).fit(X[TRAIN], Y[TRAIN])
-    expected = [np.mean((own.predict(X[TEST]) - Y[TEST]) ** 2) for own in (shorter, model)]
+    expected = [np.mean((fit.predict(X[TEST]) - Y[TEST]) ** 2) for fit in (shorter, model)]
     np.testing.assert_allclose(model.validation_loss_[[16, 39]], expected, rtol=1e-5)
 
 
@@ -198,6 +198,16 @@ def test_draws_stay_within_their_bound_and_give_honest_intervals():
     mean, spread = model.predict(X[TEST], return_std=True)
     assert np.std((Y[TEST] - mean) / spread) == pytest.approx(1, abs=0.07)
     assert model.r_hat_ < 1.1 < regressor(n_iter=8, n_chains=2).fit(X[TRAIN], Y[TRAIN]).r_hat(X).max()
+
+
+@pytest.mark.parametrize("level", [0.5, 0.999])
+def test_an_interval_has_the_quantiles_of_the_draws_mixture(level):
+    model = regressor().fit(X[TRAIN], Y[TRAIN])
+    means = np.array([reference.predict(*draw, X[TEST].toarray()) for draw in zip(*model.draws_, strict=True)])
+    stdevs = Y[TRAIN].std() * np.array([[draw.noise_precision] for draw in model._chains.draws]) ** -0.5
+    low, high = model.predict_interval(X[TEST], level).T
+    tails = [ndtr((low - means) / stdevs).mean(0), ndtr((means - high) / stdevs).mean(0)]
+    np.testing.assert_allclose(tails, (1 - level) / 2, rtol=1e-3)
 
 
 def test_the_ordered_probit_recovers_its_probabilities(rng):
@@ -229,7 +239,7 @@ def test_ranking_beats_popularity(rng):
     better = np.where(liking[user, first] + rng.logistic(size=8000) / 2 > liking[user, second], first, second)
     pairs = user[:, None] * items + np.c_[better, first + second - better]
     matrix = one_hot(np.c_[np.divmod(np.arange(users * items), items)], [users, items])
-    wins, losses = (np.bincount(own % items) for own in pairs[:7000].T)
+    wins, losses = (np.bincount(rows % items) for rows in pairs[:7000].T)
     by_popularity = np.mean(np.diff((wins / (wins + losses))[pairs[7000:] % items]) < 0)
     model = fm.FMRanker(optimizer=optax.adam(0.02), random_state=0).fit(matrix, pairs[:7000], pairs_val=pairs[7000:])
     assert model.score(matrix, pairs[7000:]) > by_popularity + 0.1
@@ -289,7 +299,7 @@ def test_similar_data_sets_share_their_compiled_code(caplog):
 
 @pytest.mark.parametrize("dense", [False, True])
 def test_blocks_of_rows_and_stacks_of_draws_predict_as_each_draw_does_alone(dense, rng, monkeypatch):
-    monkeypatch.setattr("jaxproc.fm._blocks._ENTRIES_IN_CACHE", 1000)
+    monkeypatch.setattr("jaxproc.fm._estimators.prediction._ENTRIES_IN_CACHE", 1000)
     X = sparse.hstack([ratings(n_rows=1100)[0], 1e6 + rng.normal(size=(1100, 1))], format="csr")
     X = X[:, -3:].toarray() + rng.normal(size=(1100, 3)) if dense else X
     model = fm.FMClassifier(n_iter=70, ordered=True, random_state=0).fit(X, rng.integers(3, size=1100))
@@ -297,11 +307,11 @@ def test_blocks_of_rows_and_stacks_of_draws_predict_as_each_draw_does_alone(dens
     each = [
         reference.class_probabilities(
             reference.predict(
-                draw.params.w0, *(own[: X.shape[1]] for own in draw.params[1:]), shifted / model._scaling.scales
+                draw.params.w0, *(leaf[: X.shape[1]] for leaf in draw.params[1:]), shifted / model._scaling.scales
             ),
             draw.cutpoints,
         )
-        for draw in model._run.draws
+        for draw in model._chains.draws
     ]
     np.testing.assert_allclose(model.predict_proba(X), np.mean(each, 0), atol=1e-5)
     np.testing.assert_allclose(model.predict_interval(X)[..., 0], np.quantile(each, 0.05, axis=0), atol=1e-5)

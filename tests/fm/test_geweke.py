@@ -9,7 +9,8 @@ import pytest
 from scipy import stats
 
 from jaxproc import fm
-from jaxproc.fm import _cutpoints, _gibbs
+from jaxproc.fm._model.cutpoints import _Newton
+from jaxproc.fm._solvers import gibbs
 
 pytestmark = pytest.mark.heavy
 
@@ -63,11 +64,11 @@ def test_the_sampler_keeps_the_joint_distribution(n_classes):
 
 
 def test_a_wrong_gamma_shape_is_caught(monkeypatch):
-    right = _gibbs._gamma
-    monkeypatch.setattr(_gibbs, "_gamma", lambda normals, shape: right(normals, shape + 0.5))
+    right = gibbs._gamma
+    monkeypatch.setattr(gibbs, "_gamma", lambda normals, shape: right(normals, shape + 0.5))
     assert least_p_value(None) < 1e-6
 
 
 def test_a_missing_hastings_correction_is_caught(monkeypatch):
-    monkeypatch.setattr(_cutpoints._Newton, "log_density", lambda *_: 0)
+    monkeypatch.setattr(_Newton, "log_density", lambda *_: 0)
     assert least_p_value(4) < 1e-6

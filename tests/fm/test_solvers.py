@@ -12,7 +12,7 @@ import pytest
 from scipy import sparse, stats
 
 from jaxproc import fm
-from jaxproc.fm._probit import Interval
+from jaxproc.fm._model.probit import TruncatedNormal
 from jaxproc.reference import fm as reference
 from tests.fm.data import mixed, one_hot, ratings
 from tests.helpers import assert_close
@@ -62,19 +62,19 @@ def test_a_sweep_in_chunks_and_in_blocks_of_factors(backend, rank, rng, form_for
 def test_a_field_of_many_short_columns_is_swept_in_pieces():
     X, y, _ = ratings(n_rows=6000, sizes=(4000, 20))
     rows = fm.as_rows(X, y)
-    assert [len(tier.columns) > 1 for tier in rows.columns.layout.tiers] == [False, True]
+    assert [len(group.columns) > 1 for group in rows.columns.layout.shape_groups] == [False, True]
     before = fm.als_init(KEY, rows, 2, 1.0, 2.0)
     expected = reference.als_sweep(before.params, X, y, (1, 2), rows.columns.sweep_order)
     assert_close(fm.als_step(before, rows)[0].params, expected, 1e-4)
 
 
-def test_a_bag_of_words_has_few_tiers_and_little_padding(rng):
+def test_a_bag_of_words_has_few_shape_groups_and_little_padding(rng):
     shares = 1 / np.arange(10, 5010)
     words = rng.choice(5000, (8000, 30), p=shares / shares.sum())
     X = sparse.csr_array((np.ones(words.size), (np.repeat(np.arange(8000), 30), words.ravel())))
     columns = fm.as_rows(X, np.zeros(8000)).columns
-    assert len(columns.layout.tiers) <= 3
-    assert sum(tier.tiles.scaled.size for tier in columns.layout.tiers) < 4 * X.nnz
+    assert len(columns.layout.shape_groups) <= 3
+    assert sum(group.tiles.weighted.size for group in columns.layout.shape_groups) < 4 * X.nnz
     assert sorted(columns.sweep_order) == np.unique(words).tolist()
 
 
@@ -87,14 +87,14 @@ def test_the_loss_is_the_references_weighted_mean(n_classes, rng):
     assert_close(fm.loss(params, rows, cutpoints), deviance / 2 if n_classes else deviance, 1e-5)
 
 
-def test_fields_are_batches_and_prior_groups(rng):
+def test_fields_are_colour_classes_and_prior_groups(rng):
     X = mixed(rng, 400)
     columns = fm.as_rows(X, np.zeros(400)).columns
     groups = np.asarray(columns.groups)
     assert [len(set(part)) for part in np.split(groups[:27], [4, 13, 16, 22])] == [1] * 5
     assert (len(set(groups)), len(set(groups[27:]))) == (6, 1)
-    for batch in (batch[batch < X.shape[1]] for tier in columns.layout.tiers for batch in np.asarray(tier.columns)):
-        assert np.count_nonzero(X[:, batch], axis=1).max() <= 1
+    for colour_class in (members for group in columns.layout.shape_groups for members in np.asarray(group.columns)):
+        assert np.count_nonzero(X[:, colour_class[colour_class < X.shape[1]]], axis=1).max() <= 1
 
 
 def test_a_few_long_rows_cost_only_their_own_entries(rng):
@@ -103,7 +103,7 @@ def test_a_few_long_rows_cost_only_their_own_entries(rng):
         fm.as_rows(sparse.csr_array(X), pad_to=3100),
         fm.Params(0.5, *rng.normal(size=(1, 400)), rng.normal(size=(400, 2))),
     )
-    assert sum(shelf.values.size for shelf in rows.shelves) < 5 * np.count_nonzero(X)
+    assert sum(bucket.values.size for bucket in rows.buckets) < 5 * np.count_nonzero(X)
     assert_close(fm.predict(params, rows), np.r_[reference.predict(*params, X), [0.5] * 98], 1e-5)
 
 
@@ -156,7 +156,7 @@ def test_a_full_batch_step_follows_the_objectives_gradient(kind, rng, float64):
     if kind == "ragged, order 3":
         X = np.vstack([sparse.random_array((599, 150), density=0.03, rng=rng).toarray(), np.full(150, 0.2)])
         rows = fm.as_rows(X, y)
-        assert len(rows.shelves) > 1
+        assert len(rows.buckets) > 1
     elif kind == "dense, ordered":
         X, y = rng.uniform(-1, 1, (600, 4)), rng.integers(3, size=600)
         rows = fm.as_rows(X, y, n_classes=3)
@@ -188,8 +188,7 @@ def test_a_step_on_its_own_features_equals_one_on_all_and_copies_no_table():
     optimizer = optax.chain(optax.clip_by_global_norm(0.5), optax.adagrad(0.2))
     small, large = (fm.sgd_init(KEY, rows, 2, optimizer=optimizer, batch_size=20) for rows in (narrow, wide))
     large = replace(large, params=large.params._replace(V=large.params.V.at[:50].set(small.params.V)))
-    as_for_users = {"xla_cpu_use_fusion_emitters": True} if jax.__version_info__ < (0, 11) else {}
-    compiled = fm.sgd_epoch.lower(KEY, large, wide).compile(as_for_users)
+    compiled = fm.sgd_epoch.lower(KEY, large, wide).compile()
     w0, w, V = compiled(KEY, large, wide)[0].params
     assert_close((w0, w[:50], V[:50]), fm.sgd_epoch(KEY, small, narrow)[0].params, 1e-5)
     loops = [part for part in compiled.as_text().split("\n\n") if "while/body" in part and not part.startswith("ENTRY")]
@@ -202,11 +201,11 @@ def test_the_probit_holds_far_into_the_tails(cutpoints):
     edges, grid = np.r_[-np.inf, cutpoints, np.inf], [-40, -9, -3, 0.2, 5, 12, 40]
     y, scores = (part.ravel() for part in np.meshgrid(np.arange(len(edges) - 1), np.float32(grid)))
     exact = stats.truncnorm(edges[y] - scores, edges[y + 1] - scores)
-    interval = jax.jit(Interval.of)(scores, y, np.float32(cutpoints))
-    np.testing.assert_allclose(interval.mean(), exact.mean(), atol=2e-3)
+    latent = jax.jit(TruncatedNormal.of)(scores, y, np.float32(cutpoints))
+    np.testing.assert_allclose(latent.mean(), exact.mean(), atol=2e-3)
     middle = exact.median()
-    np.testing.assert_allclose(interval.log_probability(), stats.norm.logpdf(middle) - exact.logpdf(middle), atol=0.02)
-    draws = jax.jit(jax.vmap(interval.draw))(jax.random.split(KEY, 4000))
+    np.testing.assert_allclose(latent.log_probability(), stats.norm.logpdf(middle) - exact.logpdf(middle), atol=0.02)
+    draws = jax.jit(jax.vmap(latent.draw))(jax.random.split(KEY, 4000))
     assert min(stats.kstest(column, "uniform").pvalue for column in exact.cdf(draws).T) > 1e-3
     shares = fm.predict_proba(fm.Params(0.0, np.ones(1), np.zeros((1, 1))), fm.as_rows(np.c_[grid]), cutpoints)
     np.testing.assert_allclose(shares, reference.class_probabilities(grid, cutpoints), atol=1e-6)

@@ -16,7 +16,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from jaxproc import fm, graphgru, hawkes
-from jaxproc.fm import _batches
+from jaxproc.fm._data import colouring
 from tests.fm.data import mixed, ratings
 from tests.hawkes.data import random_params, random_rows, simulated
 
@@ -138,7 +138,7 @@ def compare(mesh, rank, folder):
     def part(rows):
         return np.split(rows, [len(rows) * 3 // 10])[rank]
 
-    _batches._COLUMNS_PER_EXCHANGE = 16
+    colouring._COLUMNS_PER_EXCHANGE = 16
     results = {}
     for message, mistake in mistakes(mesh, rank).items():
         try:
