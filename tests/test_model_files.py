@@ -45,7 +45,7 @@ def test_a_hawkes_model_from_several_processes_opens():
 def test_a_loaded_hawkes_model_moves_its_events_to_the_device_once(monkeypatch):
     model = jaxproc.load(STORED / "hawkes.npz")
     first = model.residuals()
-    monkeypatch.delattr("jaxproc.hawkes._event_log.EventLog.to_events")
+    monkeypatch.delattr("jaxproc.hawkes._data.event_log.EventLog.to_events")
     assert_close(model.residuals(), first, 0)
 
 

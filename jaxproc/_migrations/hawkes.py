@@ -1,5 +1,31 @@
 """Migrations for Hawkes processes."""
 
-from jaxproc._migrations.edits import Migration
+from jaxproc._core.model_files.codec import Json
+from jaxproc._migrations.edits import Migration, estimator, renamed
 
-FROM_FORMAT: dict[int, Migration] = {}
+
+def _without_findings(tag: str, fields: dict[str, Json]) -> Json:
+    """In format 1 every model kept its events."""
+    return {tag: {"_findings": None} | fields}
+
+
+def _search_space(tag: str, fields: dict[str, Json]) -> Json:
+    """A flag becomes a triggering kernel. Only its class is read: the arrays beside it say how many decays it has."""
+    kernel: Json = {"Exponentials": {"decays": {"tuple": []}}}
+    if fields.pop("power_law"):
+        kernel = {"PowerLaw": {"scale": None, "exponent": None}}
+    return {"SearchSpace": fields | {"kernel": kernel}}
+
+
+FROM_FORMAT: dict[int, Migration] = {
+    1: {"HawkesProcess": _without_findings},
+    2: {
+        "HawkesProcess": estimator(_columns="columns", _log="log", _state="state", _findings="diagnostics"),
+        "Covariance": renamed(shape="space", of_shape="of_kernel", shape_known="kernel_known"),
+        "Findings": renamed("Diagnostics"),
+        "FitState": renamed(shape="space"),
+        "Shape": _search_space,
+        "TfIdf": renamed("Tfidf", idf="idf_"),
+        "Trial": renamed(slope="gradient"),
+    },
+}

@@ -7,26 +7,28 @@
 """
 
 from jaxproc._core.status import Status
-from jaxproc.hawkes._branching import branching_matrix, spectral_radius
-from jaxproc.hawkes._em import EMInfo, em_step, init_params
-from jaxproc.hawkes._events import Events, make_events
-from jaxproc.hawkes._fit import FitInfo, FitState, fit, fit_init, fit_step
-from jaxproc.hawkes._input import as_events, concatenate, from_seq
-from jaxproc.hawkes._likelihood import compensator, intensities, log_likelihood
-from jaxproc.hawkes._links import Links, background_probabilities, roots, top_links, top_parents
-from jaxproc.hawkes._marks import cosine_marks
-from jaxproc.hawkes._pairs import h_matrix, responsibilities
-from jaxproc.hawkes._params import Params
-from jaxproc.hawkes._pool import MarkPool, mark_pool
-from jaxproc.hawkes._problem import Constraints
-from jaxproc.hawkes._residuals import intensity_at, residuals
-from jaxproc.hawkes._sampling import Forecast, Sample
-from jaxproc.hawkes._schedule import Periodic, Piecewise
-from jaxproc.hawkes._shapes import PowerLaw
-from jaxproc.hawkes._simulate import Simulation, Steps, forecast_counts, simulate
-from jaxproc.hawkes._uncertainty import Covariance, covariance
-lazy from jaxproc.hawkes._encoder import MarkEncoder
-lazy from jaxproc.hawkes._estimator import HawkesProcess
+from jaxproc.hawkes._data.arrays import EventsOnHost, as_events, concatenate, from_seq
+from jaxproc.hawkes._data.pools import mark_pool
+from jaxproc.hawkes._estimators.sampling import Forecast, Sample
+from jaxproc.hawkes._estimators.summary import Summary
+from jaxproc.hawkes._model.branching import branching_matrix, spectral_radius
+from jaxproc.hawkes._model.events import Events, Periodic, Piecewise, make_events
+from jaxproc.hawkes._model.likelihood import compensator, h_matrix, intensities, log_likelihood, responsibilities
+from jaxproc.hawkes._model.links import Links, background_probabilities, roots, top_links, top_parents
+from jaxproc.hawkes._model.marks import cosine_marks
+from jaxproc.hawkes._model.params import Params
+from jaxproc.hawkes._model.residuals import intensity_at, residuals
+from jaxproc.hawkes._model.triggering import PowerLaw, TriggeringKernel
+from jaxproc.hawkes._simulation.mark_sampling import MarkPool
+from jaxproc.hawkes._simulation.simulate import Simulation, Steps, forecast_counts, simulate
+from jaxproc.hawkes._solvers.covariance import Covariance, covariance
+from jaxproc.hawkes._solvers.em import EMInfo, em_step, init_params
+from jaxproc.hawkes._solvers.fit import FitInfo, FitState, fit, fit_init, fit_step
+from jaxproc.hawkes._solvers.subproblem import Constraints
+lazy from jaxproc.hawkes._data.encoder import MarkEncoder
+lazy from jaxproc.hawkes._estimators.process import HawkesProcess
+
+Events.host = EventsOnHost()
 
 __all__ = [
     "Constraints",
@@ -48,6 +50,8 @@ __all__ = [
     "Simulation",
     "Status",
     "Steps",
+    "Summary",
+    "TriggeringKernel",
     "as_events",
     "background_probabilities",
     "branching_matrix",

@@ -4,17 +4,20 @@ Most functions go pair by pair, in O(n²). Those `by_recursion` take an event at
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+type Decay = float | np.ndarray
 
 
 class Params(NamedTuple):
     """μ (types,), A[target, source] and β. For a sum of exponentials, A and β have a leading axis."""
 
-    baseline: Any
-    adjacency: Any
-    decay: Any
+    baseline: np.ndarray
+    adjacency: np.ndarray
+    decay: Decay
 
 
 @dataclass(frozen=True)
@@ -30,10 +33,10 @@ class Events:
 
 
 def as_events(
-    times: Any,
-    types: Any = None,
-    marks: Any = None,
-    sizes: Any = None,
+    times: ArrayLike,
+    types: ArrayLike | None = None,
+    marks: ArrayLike | None = None,
+    sizes: ArrayLike | None = None,
     start: float | None = None,
     end: float | None = None,
     n_types: int | None = None,
@@ -77,7 +80,7 @@ def responsibilities(params: Params, events: Events) -> np.ndarray:
     return rates / rates.sum(1, keepdims=True)
 
 
-def offspring_mass(decay: float, events: Events, end: float) -> np.ndarray:
+def offspring_mass(decay: Decay, events: Events, end: float) -> np.ndarray:
     """c[u,v], up to the time `end`."""
     _, moment = mark_measure(events)
     inside = 1 - np.exp(-decay * np.maximum(end - events.times, 0))
@@ -107,14 +110,14 @@ def em_step(params: Params, events: Events) -> Params:
     return _m_step(background, by_source, params.decay, events)
 
 
-def excitation_by_recursion(decay: float, events: Events) -> np.ndarray:
+def excitation_by_recursion(decay: Decay, events: Events) -> np.ndarray:
     """R[i,v], for rows in time order."""
     sums = np.zeros((len(events.times), events.n_types))
     earlier = total = np.zeros((events.n_types, events.marks.shape[1]))
     gaps = np.diff(events.times, prepend=-np.inf)
-    for i, (gap, fade, v) in enumerate(zip(gaps, np.exp(-decay * gaps), events.types, strict=True)):
+    for i, (gap, decay_factor, v) in enumerate(zip(gaps, np.exp(-decay * gaps), events.types, strict=True)):
         if gap > 0:
-            earlier = fade * total
+            earlier = decay_factor * total
             total = earlier.copy()
         sums[i] = earlier @ events.marks[i]
         total[v] += events.sizes[i] * events.marks[i]
@@ -144,13 +147,13 @@ def residuals(params: Params, events: Events) -> np.ndarray:
     return result
 
 
-def intensity_at(params: Params, events: Events, times: Any) -> np.ndarray:
+def intensity_at(params: Params, events: Events, times: ArrayLike) -> np.ndarray:
     """Each type's intensity, integrated over its marks, at each of the times."""
     mass, moment = mark_measure(events)
     lags = np.asarray(times, float)[:, None] - events.times
-    reach = moment @ events.marks.T * events.sizes
+    overlap = moment @ events.marks.T * events.sizes
     excited = sum(
-        _kernel(decay, lags) @ (adjacency[:, events.types] * reach).T for adjacency, decay in _components(params)
+        _kernel(decay, lags) @ (adjacency[:, events.types] * overlap).T for adjacency, decay in _components(params)
     )
     return mass * np.asarray(params.baseline, float) + excited
 
@@ -183,7 +186,7 @@ def simulate(rng: np.random.Generator, params: Params, end: float) -> tuple[np.n
     return times[order], types[order]
 
 
-def _m_step(background: np.ndarray, by_source: np.ndarray, decay: float, events: Events) -> Params:
+def _m_step(background: np.ndarray, by_source: np.ndarray, decay: Decay, events: Events) -> Params:
     """From each event's chance of being background, and of having a parent of each type."""
     is_type = np.eye(events.n_types)[events.types]
     masses = offspring_mass(decay, events, events.end)

@@ -1,0 +1,1 @@
+"""From arrays, frames and dates to `Events`, with checks. Host side."""

@@ -1,0 +1,1 @@
+"""`HawkesProcess`, in scikit-learn's manner."""

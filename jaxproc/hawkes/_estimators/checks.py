@@ -1,0 +1,99 @@
+"""Checks of `HawkesProcess`'s settings, and their translation for the `fit` kernel."""
+
+import sys
+import warnings
+from typing import Any
+
+import jax
+import numpy as np
+import numpy.typing as npt
+
+from jaxproc._core.distribution.processes import Processes
+from jaxproc._core.inputs.checks import require, require_memory
+from jaxproc.hawkes._data.event_log import EventLog
+from jaxproc.hawkes._model.events import Events
+from jaxproc.hawkes._model.triggering import TriggeringKernel, as_kernel, count_adjacencies, named_parameters
+from jaxproc.hawkes._solvers.subproblem import Constraints
+
+type Held = npt.ArrayLike | None
+
+
+def checked_kernel(decay: Any) -> TriggeringKernel:
+    """With a float or None for each parameter."""
+    kernel = as_kernel(decay)
+    if kernel is not decay:
+        several = np.ndim(decay) == 1 and len(decay)
+        return as_kernel([_positive(value, "decay") for value in (decay if several else [decay])])
+    parameters, name = named_parameters(kernel), type(kernel).__name__
+    if not parameters or parameters[0][1] is kernel:
+        raise TypeError(f"{name} must be a NamedTuple, or a dataclass registered with JAX, with at least one parameter")
+    names, values = zip(*parameters, strict=True)
+    kernel = jax.tree.unflatten(jax.tree.structure(kernel, lambda node: node is None), map(_positive, values, names))
+    bounds = np.array(kernel.bounds(sys.float_info.min, np.inf))
+    for number, (given, (lowest, highest)) in enumerate(zip(kernel.coordinates(), bounds, strict=True)):
+        if given is not None and not lowest <= given <= highest:
+            limits = sorted(float(jax.tree.leaves(kernel.with_coordinates(ends))[number]) for ends in bounds.T)
+            raise ValueError(f"{name}'s {names[number]} {values[number]} is outside {limits}")
+    return kernel
+
+
+def checked_constraints(
+    events: Events, kernel: TriggeringKernel, baseline: Held, adjacency: Held, allowed: Held, l1: float, l2: float
+) -> Constraints:
+    n_types, n_cells = events.n_types, len(events.exposure)
+    count = count_adjacencies(kernel, len(kernel.coordinates()))
+    features = n_cells + count * n_types
+    require_memory(
+        events.dtype.itemsize * features * (3 * len(events) / events.shards.count + 10 * n_types * features),
+        f"fitting {len(events):,} events with {n_types:,} types",
+        "Use fewer types: a fine category, or a column of ids, suits marks.",
+    )
+    for name, penalty in {"l1": l1, "l2": l2}.items():
+        require(0 <= penalty < np.inf, penalty, name, "must be 0 or more")
+    square = n_types, n_types
+    baseline = _held(baseline, "baseline", [(), (n_types,), (n_types, n_cells)])
+    adjacency = _held(adjacency, "adjacency", [(), square, (count, *square)])
+    if allowed is not None:
+        if np.shape(allowed) != square:
+            raise ValueError(f"allowed has shape {np.shape(allowed)}, but there are {n_types} types")
+        given = np.asarray(np.nan if adjacency is None else adjacency)
+        adjacency = np.where(np.asarray(allowed, bool), given, 0)
+    return Constraints(baseline, adjacency, float(l1), float(l2))
+
+
+def _positive(value: Any, name: str) -> float | None:
+    if value is None:
+        return None
+    if np.ndim(value) or np.asarray(value).dtype.kind not in "iuf" or not 0 < value < np.inf:
+        raise ValueError(f"{name} is {value}; it must be a positive number, or None to learn it")
+    return float(value)
+
+
+def _held(values: Held, name: str, shapes: list[tuple[int, ...]]) -> np.ndarray | None:
+    if values is None:
+        return None
+    values = np.asarray(values, float)
+    if values.shape not in shapes:
+        raise ValueError(f"{name} has shape {values.shape}; for these events it must be one of {shapes}")
+    require(~((values < 0) | np.isinf(values)), values, name, "must be 0 or more, or NaN to learn it")
+    return values
+
+
+def check_fittable(log: EventLog, processes: Processes) -> int:
+    """Refuse events that cannot be fitted, and warn of those whose fit would mislead. Gives their number."""
+    n_events, gaps = int(processes.sum(np.count_nonzero(log.scored))), log.gaps
+    if not n_events:
+        raise ValueError("there are no events to fit")
+    if log.n_types > 100 and (n_types := np.count_nonzero(processes.sum(log.counts))) > max(100, n_events / 2):
+        raise ValueError(
+            f"{n_events:,} events have {n_types:,} types. A column of ids is no type; a fine category suits marks"
+        )
+    tied = np.count_nonzero(gaps == 0) / max(len(gaps), 1)
+    if len(gaps) >= 50 and 0.25 < tied < 1 and (step := gaps[gaps > 0].min()) > gaps.mean() / 2:
+        warnings.warn(
+            f"the times are rounded to steps of {step:.3g}, and {tied:.0%} of the events are tied. Ties do not excite "
+            "each other, so the fit understates the excitation. Use finer times, or spread each at random within its "
+            "step",
+            stacklevel=3,
+        )
+    return n_events

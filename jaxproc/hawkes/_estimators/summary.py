@@ -1,0 +1,128 @@
+"""A fit as text."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, Literal, Protocol
+
+import jax
+import numpy as np
+from jaxtyping import ArrayLike
+
+from jaxproc._core.text import aligned
+from jaxproc.hawkes._data.event_log import EventLog
+from jaxproc.hawkes._data.times import later
+from jaxproc.hawkes._model.params import Params
+from jaxproc.hawkes._model.triggering import named_parameters
+
+_MOST_ROWS = 16
+
+
+class Summary(str):
+    """A fit as text. It is a `str` that a notebook shows as it is, without quotes."""
+
+    __repr__ = str.__str__
+
+
+class Fitted(Protocol):
+    """What a summary reads of a fitted model, beside what it is handed."""
+
+    solver: Literal["newton", "em"]
+    l1: float
+    l2: float
+    types_: np.ndarray
+    n_events_: int
+    converged_: bool
+    log_likelihood_: float
+    aic_: float
+
+    @property
+    def decay_at_bound_(self) -> bool: ...
+    @property
+    def spectral_radius_(self) -> float: ...
+    def ks_test(self) -> Any: ...
+
+
+def summarise(model: Fitted, log: EventLog, counts: ArrayLike, columns: Sequence[Params]) -> Summary:
+    """`counts` are of each type's events. `columns` are the estimates, standard errors, and lower and upper limits."""
+    lines = [*_header(model, log), "", *_table([str(name) for name in model.types_], columns)]
+    notes = [f"- {note}" for note in _notes(model, log, counts)]
+    return Summary("\n".join(lines + (["", *notes] if notes else [])))
+
+
+def _header(model: Fitted, log: EventLog) -> list[str]:
+    labels, unit = log.labels, log.labels.time_unit
+    length = f"{labels.lengths.sum():.6g} {unit or 'time unit'}s"
+    if len(labels.lengths) > 1:
+        window = f"{len(labels.lengths):,} sequences, {length} in all"
+    else:
+        edges = later(labels.starts[0], np.array([0, labels.lengths[0]]), unit)
+        start, end = np.datetime_as_string(edges, "s") if edges.dtype.kind == "M" else map(_plain, edges)
+        window = f"{start} to {end}, {length}"
+    marks = "no marks" if log.marks is None else _counted(log.marks.shape[1], "mark column")
+    sizes = "" if log.sizes is None else ", with sizes"
+    facts = {
+        "events": f"{model.n_events_:,}, {_counted(log.n_types, 'type')}, {marks}{sizes}",
+        "window": window,
+        "solver": f"{model.solver}, {'converged' if model.converged_ else 'NOT converged'}",
+        "log-likelihood": f"{model.log_likelihood_:.3f}",
+        "AIC": f"{model.aic_:.3f}",
+    }
+    if len(log):
+        test = model.ks_test()
+        facts["residuals"] = f"KS statistic {test.statistic:.4f}, p = {test.pvalue:.3g}"
+    if log.mark_measure == "empirical":
+        radius = model.spectral_radius_
+        facts["spectral radius"] = f"{radius:.4g}, {'stable' if radius < 1 else 'explosive'}"
+    title = f"Hawkes process, with rates per {unit or 'time unit'}"
+    return [title, *(f"{name:<17}{fact}" for name, fact in facts.items())]
+
+
+def _table(types: list[str], columns: Sequence[Params]) -> list[str]:
+    def baseline_name(u: int, *cell: int) -> str:
+        return " ".join(["baseline", *([types[u]] if len(types) > 1 else []), *(f"in cell {c}" for c in cell)])
+
+    def adjacency_name(*index: int) -> str:
+        pair = [f"{types[index[-1]]} -> {types[index[-2]]}"] if len(types) > 1 else []
+        return " ".join([_numbered("adjacency", *index[:-2]), *pair])
+
+    namers: list[Callable[..., str]] = [baseline_name, adjacency_name]
+    namers += [partial(_numbered, name) for name, _ in named_parameters(columns[0].decay)]
+    rows = [["", "estimate", "std. error", "95% from", "to"]]
+    for name, values, errors, lower, upper in zip(namers, *map(jax.tree.leaves, columns), strict=True):
+        # In a long table, the entries that are surest to be large come first.
+        shown = np.arange(values.size)
+        if values.size > _MOST_ROWS:
+            shown = np.lexsort((-values.ravel(), -np.nan_to_num(lower.ravel())))[:_MOST_ROWS]
+        for index in (np.unravel_index(place, values.shape) for place in shown):
+            spread = [f"{limit[index]:.5g}" for limit in (errors, lower, upper)]
+            if errors[index] == 0 or np.isnan(errors[index]):
+                spread = ["held" if errors[index] == 0 else "not identified", "", ""]
+            rows.append([name(*index), f"{values[index]:.5g}", *spread])
+        if values.size > _MOST_ROWS:
+            rows.append([f"... and {values.size - _MOST_ROWS:,} more", "", "", "", ""])
+    return aligned(rows)
+
+
+def _notes(model: Fitted, log: EventLog, counts: ArrayLike) -> Iterator[str]:
+    if model.decay_at_bound_:
+        yield "The decay ended at the edge of its range. At the slow edge, a trend may be posing as excitation."
+    if len(empty := model.types_[counts == 0]):
+        yield f"No events, so not identified: {', '.join(map(str, empty[:10]))}{'...' if len(empty) > 10 else ''}."
+    if ties := np.count_nonzero(log.gaps == 0):
+        yield f"Tied with the event before: {ties:,}. Ties do not excite each other, and count against the KS test."
+    if log.marks is not None or log.sizes is not None:
+        yield "With marks or sizes, the mean numbers of children are the branching matrix, not the adjacency."
+    if model.l1 or model.l2:
+        yield "The estimates are penalised, so the intervals and the AIC are only a guide."
+
+
+def _counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'' if count == 1 else 's'}"
+
+
+def _numbered(name: str, *component: int) -> str:
+    return " ".join([name, *(str(k + 1) for k in component)])
+
+
+def _plain(value: object) -> str:
+    return f"{value:.12g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,1 @@
+"""The equations: pure functions of pytrees, which work under `jit`, `vmap` and `grad`."""

@@ -1,0 +1,65 @@
+"""The model's parameters."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxproc.hawkes._model.events import Events
+
+
+class Params[Values](NamedTuple):
+    """Parameters of a Hawkes process.
+
+    Attributes:
+        baseline: μ in events per unit time, (types,); or (types, cells) for events with a schedule.
+        adjacency: A[target, source], (types, types); or (components, types, types) for a sum of exponentials.
+        decay: β per unit time, a scalar; or (components,). In a fit's estimates it may be a `TriggeringKernel`.
+    """
+
+    baseline: Values
+    adjacency: Values
+    decay: Values
+
+    def expand(self, n_types: int, n_cells: int, dtype: np.dtype) -> Params[Array]:
+        """Broadcast to the most general shapes.
+
+        Args:
+            n_types, n_cells: How many types the events have, and how many cells their baseline has.
+            dtype: The float type.
+
+        Returns:
+            Arrays of shape (types, cells), (components, types, types) and (components,).
+        """
+        baseline, adjacency, decay = map(jnp.asarray, self)
+        components, single = decay.size, n_types == 1
+        square = (n_types, n_types)
+        if decay.ndim > 1 or not (
+            adjacency.shape == (components, *square)
+            or (components == 1 and adjacency.shape == square)
+            or (single and adjacency.size == components)
+        ):
+            raise ValueError(
+                f"adjacency has shape {adjacency.shape} and decay {decay.shape}, but the events have "
+                f"{n_types} types (see n_types). Expected {square} and (), or (k, {n_types}, {n_types}) and (k,)"
+            )
+        if baseline.shape not in [(n_types,), (n_types, n_cells)] and not (single and baseline.ndim == 0):
+            raise ValueError(
+                f"baseline has shape {baseline.shape}, but the events have {n_types} types and "
+                f"{n_cells} baseline cells (see n_types and with_schedule)"
+            )
+        baseline = baseline[:, None] if baseline.ndim == 1 else baseline
+        return Params(
+            jnp.broadcast_to(baseline, (n_types, n_cells)).astype(dtype),
+            adjacency.reshape(components, *square).astype(dtype),
+            decay.reshape(components).astype(dtype),
+        )
+
+
+def align(params: Params, events: Events) -> tuple[Params[Array], Events]:
+    """Expanded parameters and events, both in the wider of their float types."""
+    dtype = jnp.result_type(events.dtype, *jax.tree.leaves(params))
+    events = jax.tree.map(lambda leaf: leaf.astype(dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf, events)
+    return params.expand(events.n_types, len(events.exposure), dtype), events

@@ -1,0 +1,212 @@
+"""Triggering kernels: how an event's effect is spread over the time that follows it.
+
+Each is a mixture of exponentials, g(t) = Σₖ wₖ·βₖ·exp(−βₖt), so that one linear-time recurrence serves them all.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxproc._core.model_files.schema import Schema, Schemas, stored
+from jaxproc.hawkes._model.params import Params
+
+# The power law's decays, times its scale, fall from e³ in steps of e^0.75.
+_FASTEST, _SPACING, _TERMS = 3.0, 0.75, 28
+
+type Scalar = float | Float[Array, ""]
+type Coordinates = Sequence[Array] | Float[Array, " coordinates"]
+type Decay = TriggeringKernel | Scalar | Sequence[Scalar | None] | np.ndarray | None
+"""A triggering kernel, or short for `Exponentials`: one decay or several, with None for those to learn."""
+
+
+@runtime_checkable
+class TriggeringKernel(Protocol):
+    """A mixture of exponentials with a few positive parameters, each given or learned. Pass one as `decay`.
+
+    Write it as a `NamedTuple`, or as a dataclass under `jax.tree_util.register_dataclass`, whose leaves are the
+    parameters: a number to hold, or None to learn. The methods run under `jit` and `grad`.
+
+    The fit moves in the logarithms of positive coordinates, one for each parameter and monotone in it. They may be
+    the parameters themselves. Put a time scale first: its whole range is searched before BFGS moves them all.
+
+    Examples:
+        >>> from typing import NamedTuple
+        >>> import jax.numpy as jnp
+        >>> from jaxproc import hawkes
+        >>> class TwoSpeeds(NamedTuple):
+        ...     decay: float | None = None
+        ...     def coordinates(self): return self
+        ...     def with_coordinates(self, coordinates): return TwoSpeeds(*coordinates)
+        ...     def bounds(self, slowest, fastest): return [(slowest, fastest)]
+        ...     def mixture(self, coordinates): return coordinates[0] * jnp.array([1, 0.1]), jnp.full(2, 0.5)
+        >>> isinstance(TwoSpeeds(), hawkes.TriggeringKernel)
+        True
+    """
+
+    def coordinates(self) -> Sequence[Scalar | None]:
+        """The parameters, as the fit sees them.
+
+        Returns:
+            A positive number for each parameter that is given, and None for each that is to be learned.
+        """
+
+    def with_coordinates(self, coordinates: Coordinates) -> TriggeringKernel | Array:
+        """Undo `coordinates`.
+
+        Args:
+            coordinates: A value for each.
+
+        Returns:
+            The kernel with those parameters, as `decay_` is to show it.
+        """
+
+    def bounds(self, slowest: Scalar, fastest: Scalar) -> Sequence[tuple[Scalar, Scalar]]:
+        """Where to search.
+
+        Args:
+            slowest, fastest: The range of decays that the events can show, per unit time.
+
+        Returns:
+            The lowest and highest value of each coordinate, both positive.
+        """
+
+    def mixture(self, coordinates: Coordinates) -> tuple[Array, Array | None]:
+        """The exponentials that make up the kernel.
+
+        Args:
+            coordinates: A value for each. Read these, and not the kernel's own parameters.
+
+        Returns:
+            The decays βₖ per unit time, and weights wₖ ≥ 0 that sum to 1, both (k,). With None for the weights,
+            each exponential has an adjacency matrix of its own.
+        """
+
+
+class Exponentials(NamedTuple):
+    """β·exp(−βt), or a sum of those with an adjacency matrix for each. Users give, and get back, the bare decays."""
+
+    decays: tuple[Scalar | None, ...]
+
+    def coordinates(self) -> Sequence[Scalar | None]:
+        return self.decays
+
+    def with_coordinates(self, coordinates: Coordinates) -> Array:
+        return coordinates[0] if len(coordinates) == 1 else jnp.asarray(coordinates)
+
+    def bounds(self, slowest: Scalar, fastest: Scalar) -> Sequence[tuple[Scalar, Scalar]]:
+        return [(slowest, fastest)] * len(self.decays)
+
+    def mixture(self, coordinates: Coordinates) -> tuple[Array, None]:
+        return jnp.asarray(coordinates), None
+
+
+class PowerLaw(NamedTuple):
+    """Omori's law, (p−1)/c · (1 + t/c)^−p, in place of β·exp(−βt). A fit learns the parameters that are None.
+
+    Attributes:
+        scale: c, a time.
+        exponent: p, from 1.01 to 4.
+    """
+
+    scale: Scalar | None = None
+    exponent: Scalar | None = None
+
+    def coordinates(self) -> Sequence[Scalar | None]:
+        """The parameters, as the fit sees them.
+
+        Returns:
+            1/c and p − 1, or None for one that is to be learned.
+        """
+        return None if self.scale is None else 1 / self.scale, None if self.exponent is None else self.exponent - 1
+
+    def with_coordinates(self, coordinates: Coordinates) -> PowerLaw:
+        """Undo `coordinates`.
+
+        Args:
+            coordinates: 1/c and p − 1.
+
+        Returns:
+            The law with that scale and exponent.
+        """
+        return PowerLaw(1 / coordinates[0], 1 + coordinates[1])
+
+    def bounds(self, slowest: Scalar, fastest: Scalar) -> Sequence[tuple[Scalar, Scalar]]:
+        """Where to search.
+
+        Args:
+            slowest, fastest: The range of decays that the events can show, per unit time.
+
+        Returns:
+            The ranges of 1/c and of p − 1.
+        """
+        return (slowest, fastest), (1.01 - 1, 4.0 - 1)
+
+    def mixture(self, coordinates: Coordinates) -> tuple[Array, Array]:
+        """Omori's law is β·exp(−βt) averaged over β·c ~ Gamma(p − 1). This is the trapezoid rule in log β.
+
+        Args:
+            coordinates: 1/c and p − 1.
+
+        Returns:
+            (29,) decays per unit time, and their weights.
+        """
+        rate, order = coordinates[0], coordinates[1]
+        logs = _FASTEST - _SPACING * jnp.arange(_TERMS, dtype=jnp.result_type(rate, order))
+        points, weights = jnp.exp(logs), jnp.exp(order * logs - jnp.exp(logs))
+        # All slower terms form geometric series, and one last term has their mass and their mean decay.
+        rest, rest_moment = 1 / jnp.expm1(order * _SPACING), 1 / jnp.expm1((order + 1) * _SPACING)
+        points = jnp.append(points, points[-1] * rest_moment / rest)
+        weights = jnp.append(weights, weights[-1] * rest)
+        return rate * points, weights / weights.sum()
+
+    def as_params(self, baseline: ArrayLike, adjacency: ArrayLike) -> Params:
+        """The sum of exponentials that stands for this law, whose scale and exponent must both be given.
+
+        Args:
+            baseline: μ, (types,) or (types, cells).
+            adjacency: A[target, source], (types, types).
+
+        Returns:
+            Parameters that `log_likelihood`, `simulate` and the rest take.
+        """
+        return as_exponentials(Params(baseline, adjacency, jax.tree.map(jnp.asarray, self)))
+
+
+KERNEL_SCHEMAS: Schemas = {
+    "Exponentials": Schema(Exponentials, stored("decays")),
+    "PowerLaw": Schema(PowerLaw, stored("scale exponent")),
+}
+"""The triggering kernels that a model file can hold."""
+
+
+def as_kernel(decay: Any) -> TriggeringKernel:
+    """From a `Decay`."""
+    if isinstance(decay, TriggeringKernel):
+        return decay
+    if hasattr(decay, "_fields"):  # its fields would pass for decays
+        raise TypeError(f"{decay} lacks a method of TriggeringKernel: coordinates, with_coordinates, bounds or mixture")
+    return Exponentials(tuple(decay) if isinstance(decay, list | tuple) or np.ndim(decay) else (decay,))
+
+
+def count_adjacencies(kernel: TriggeringKernel, n_coordinates: int) -> int:
+    decays, weights = jax.eval_shape(kernel.mixture, jax.ShapeDtypeStruct((n_coordinates,), np.float32))
+    return len(decays) if weights is None else 1
+
+
+def as_exponentials(estimates: Params) -> Params:
+    """Parameters whose decay may be a triggering kernel, with an adjacency matrix for each of its exponentials."""
+    baseline, adjacency, kernel = estimates
+    if not isinstance(kernel, TriggeringKernel):
+        return estimates
+    decays, weights = kernel.mixture(jax.tree.leaves(kernel.coordinates()))
+    return Params(baseline, adjacency if weights is None else weights[:, None, None] * jnp.asarray(adjacency), decays)
+
+
+def named_parameters(kernel: object) -> list[tuple[str, Any]]:
+    """The leaves of a triggering kernel, None included, each with its field's name. Bare decays are "decay"."""
+    leaves = jax.tree.leaves_with_path(kernel, is_leaf=lambda node: node is None)
+    return [(jax.tree_util.keystr(path, simple=True, separator=" ") or "decay", leaf) for path, leaf in leaves]

@@ -1,0 +1,1 @@
+"""Exact simulation as a branching process, under `jit` and `vmap`."""

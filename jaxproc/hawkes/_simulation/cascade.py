@@ -1,0 +1,209 @@
+"""Exact simulation by the cluster representation (a branching process), in a buffer of fixed size.
+
+The children that a history is still to have are drawn first. Then the buffer is a queue of parents, which
+background events top up in time order. The parents' expected offspring are laid end to end, and a unit-rate Poisson
+process along that line says who has the next child. Random numbers depend on the block count alone, so a larger
+buffer replays the same draw.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxproc._core.arrays.indexing import running_total, take
+from jaxproc.hawkes._model.clock import two_sum
+from jaxproc.hawkes._model.params import Params
+from jaxproc.hawkes._simulation.mark_sampling import MarkPool, bisect, child_donors, donors_of
+
+BACKGROUND, FROM_HISTORY = -1, -2
+
+
+class Draws(NamedTuple):
+    """Simulated events, in the order drawn."""
+
+    high: Float[Array, " n"]
+    low: Float[Array, " n"]
+    types: Int[Array, " n"]
+    donors: Int[Array, " n"] | None
+    """None without a pool."""
+    parents: Int[Array, " n"]
+
+
+class Queue(NamedTuple):
+    draws: Draws
+    size: Int[Array, ""]
+    blocks: Int[Array, ""]
+    """Of random numbers, used so far."""
+    key: Array
+    head: Int[Array, ""]
+    """The first parent that may still have children."""
+    consumed: Float[Array, ""]
+    """How much of its expected offspring has been gone through."""
+
+
+@dataclass(frozen=True)
+class Cascade:
+    params: Params[Array]
+    """Expanded."""
+    edges: Float[Array, " steps+1"]
+    cells: Int[Array, " steps"]
+    pool: MarkPool | None
+    capacity: int
+    block: int
+
+    def run(self, key: Array, history: Draws | None, alive: Array | None) -> tuple[Draws, Array]:
+        """The events and their count, which exceeds the capacity if they did not all fit."""
+        size, dtype = self.capacity + self.window, self.edges.dtype
+        times, numbers, zero = jnp.zeros(size, dtype), jnp.zeros(size, jnp.int32), jnp.zeros((), jnp.int32)
+        empty = Draws(times, times, numbers, None if self.pool is None else numbers, numbers)
+        queue = Queue(empty, zero, zero, key, zero, times[0])
+        if history is not None and alive is not None:
+            queue = self._from_history(queue, history, alive)
+        rates = self.params.baseline.sum(0)[self.cells]
+        masses = jnp.pad(jnp.cumsum(jnp.diff(self.edges) * rates), (1, 0))
+
+        def top_up(carry: tuple[Queue, Array]) -> tuple[Queue, Array]:
+            queue, passed = carry
+            queue, arrivals, uniforms = self._randomness(queue)
+            queue = self._append(queue, *self._background(passed, arrivals, uniforms, masses, rates))
+            passed += arrivals[-1]
+            fewest = jnp.where(passed < masses[-1], self.window, 1)
+            return self._draw_children(queue, fewest), passed
+
+        def unfinished(carry: tuple[Queue, Array]) -> Array:
+            queue, passed = carry
+            return ((passed < masses[-1]) | (queue.head < queue.size)) & (queue.size <= self.capacity)
+
+        draws, count, *_ = jax.lax.while_loop(unfinished, top_up, (queue, times[0]))[0]
+        return jax.tree.map(lambda leaf: leaf[: self.capacity], draws), count
+
+    @property
+    def window(self) -> int:
+        """How many parents are looked at for a block of children."""
+        return self.block + self.block // 2
+
+    def _from_history(self, queue: Queue, history: Draws, alive: Array) -> Queue:
+        cumulative = jnp.cumsum(jnp.where(alive, self._expected_offspring(history).sum(1), 0))
+
+        def add_block(carry: tuple[Queue, Array]) -> tuple[Queue, Array]:
+            queue, remaining = carry
+            queue, arrivals, uniforms = self._randomness(queue, extra=1)
+            chosen = _categorical(cumulative[None], 0, uniforms[-1])
+            draws, accepted = self._children(uniforms, _pick(history, chosen), jnp.full_like(chosen, FROM_HISTORY))
+            return self._append(queue, draws, accepted & (arrivals < remaining)), remaining - arrivals[-1]
+
+        def unfinished(carry: tuple[Queue, Array]) -> Array:
+            return (carry[1] > 0) & (carry[0].size <= self.capacity)
+
+        return jax.lax.while_loop(unfinished, add_block, (queue, cumulative[-1]))[0]
+
+    def _draw_children(self, queue: Queue, fewest: Array) -> Queue:
+        """Draw children while so many parents wait."""
+
+        def add_block(queue: Queue) -> Queue:
+            head, consumed = queue.head, queue.consumed
+            waiting = jnp.minimum(queue.size - head, self.window)
+            parents = jax.tree.map(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, head, self.window), queue.draws)
+            is_waiting = jnp.arange(self.window) < waiting
+            offspring = jnp.where(is_waiting, self._expected_offspring(parents).sum(1).clip(max=1e30), 0)
+            cumulative = jnp.cumsum(offspring) - consumed  # a running total would round equal terms all one way
+
+            queue, arrivals, uniforms = self._randomness(queue)
+            zeros = jnp.zeros(self.block, jnp.int32)
+            chosen = bisect(cumulative, arrivals, zeros, zeros + waiting - 1, self.window)
+            draws, accepted = self._children(uniforms, _pick(parents, chosen), head + chosen)
+            queue = self._append(queue, draws, accepted & (arrivals < cumulative[-1]))
+
+            through, last = ~(arrivals[-1] < cumulative[-1]), chosen[-1]
+            consumed = jnp.where(through, 0, arrivals[-1] - (cumulative[last] - offspring[last]))
+            return queue._replace(head=head + jnp.where(through, waiting, last), consumed=consumed)
+
+        def unfinished(queue: Queue) -> Array:
+            return (queue.size - queue.head >= fewest) & (queue.size <= self.capacity)
+
+        return jax.lax.while_loop(unfinished, add_block, queue)
+
+    def _randomness(self, queue: Queue, extra: int = 0) -> tuple[Queue, Array, Array]:
+        """A block of unit-rate arrivals, and rows of uniform draws for them."""
+        key, rows = jax.random.fold_in(queue.key, queue.blocks), extra + (3 if self.pool is None else 6)
+        with jax.threefry_partitionable(False):  # this form uses both halves of each hash
+            uniforms = jax.random.uniform(key, (rows, self.block), self.edges.dtype)
+        return queue._replace(blocks=queue.blocks + 1), running_total(-jnp.log(1 - uniforms[0])), uniforms[1:]
+
+    def _append(self, queue: Queue, draws: Draws, accepted: Array) -> Queue:
+        accepted &= draws.high < self.edges[-1]
+        counts, rows = running_total(accepted.astype(jnp.int32)), jnp.arange(self.block, dtype=jnp.int32)
+        order = rows.at[jnp.where(accepted, counts - 1, self.block)].set(rows, mode="drop", wrap_negative_indices=False)
+        write, draws = partial(jax.lax.dynamic_update_slice, start_indices=[queue.size]), _pick(draws, order)
+        return queue._replace(draws=jax.tree.map(write, queue.draws, draws), size=queue.size + counts[-1])
+
+    def _background(
+        self, passed: Array, arrivals: Array, uniforms: Array, masses: Array, rates: Array
+    ) -> tuple[Draws, Array]:
+        """The events at these places along the baseline's integral, which has these values at the steps' edges."""
+        zeros = jnp.zeros(self.block, jnp.int32)
+        step = bisect(masses[1:] - passed, arrivals, zeros, zeros + len(rates) - 1, len(rates))
+        start, rate = take(self.edges, step), take(rates, step)
+        high, low = two_sum(start, (passed - take(masses, step)) / rate)
+        high, lower = two_sum(high, arrivals / rate)
+        # An arrival has too few digits to tell all the events apart; a uniform draw fills in below it.
+        high, low = two_sum(high, low + lower + arrivals / rate * uniforms[0] * jnp.finfo(high.dtype).eps)
+        types = _categorical(jnp.cumsum(self.params.baseline.T, 1), take(self.cells, step), uniforms[1])
+        donors = None if self.pool is None else donors_of(self.pool, uniforms[2], types)
+        accepted = (arrivals < masses[-1] - passed) & (start <= high) & (high < take(self.edges, step + 1))
+        return Draws(high, low, types, donors, jnp.full_like(types, BACKGROUND)), accepted
+
+    def _expected_offspring(self, parents: Draws) -> Float[Array, "n components"]:
+        """The children to propose for each parent within the window, through each component of the kernel."""
+        _, adjacency, decays = self.params
+        offspring = take(adjacency.sum(1).T, parents.types) * jnp.exp(decays * jnp.minimum(parents.high, 0)[:, None])
+        offspring *= self._share_in_window(parents.high[:, None], decays)
+        if self.pool is None or parents.donors is None:
+            return offspring
+        return offspring * take(self.pool.max_overlap, parents.donors)[:, None]
+
+    def _share_in_window(self, times: Array, decays: Array) -> Array:
+        return -jnp.expm1(-decays * (self.edges[-1] - jnp.maximum(times, 0)))
+
+    def _children(self, uniforms: Array, parents: Draws, numbers: Array) -> tuple[Draws, Array]:
+        _, adjacency, decays = self.params
+        n_types = adjacency.shape[1]
+        component, within = self._component(uniforms[0], parents)
+        by_type = jnp.cumsum(adjacency.mT, 2).reshape(-1, n_types)
+        types = _categorical(by_type, component * n_types + parents.types, within)
+
+        decay = take(decays, component)
+        delay = -jnp.log1p(-uniforms[1] * self._share_in_window(parents.high, decay)) / decay
+        inside = parents.high >= 0
+        high, low = two_sum(jnp.where(inside, parents.high, 0), jnp.where(inside, parents.low, 0) + delay)
+        if self.pool is None or parents.donors is None:
+            return Draws(high, low, types, None, numbers), jnp.ones(self.block, bool)
+        donors, accepted = child_donors(self.pool, uniforms[2:], parents.donors, types)
+        return Draws(high, low, types, donors, numbers), accepted
+
+    def _component(self, uniform: Array, parents: Draws) -> tuple[Array, Array]:
+        """The exponential that each child comes through, and a uniform draw made of what is left of this one."""
+        if len(self.params.decay) == 1:
+            return jnp.zeros(self.block, jnp.int32), uniform
+        cumulative = jnp.cumsum(self._expected_offspring(parents), 1)
+        target = uniform * cumulative[:, -1]
+        component = jnp.minimum((cumulative <= target[:, None]).sum(1, dtype=jnp.int32), cumulative.shape[1] - 1)
+        edges = jnp.take_along_axis(jnp.pad(cumulative, ((0, 0), (1, 0))), component[:, None] + jnp.arange(2), 1)
+        return component, (target - edges[:, 0]) / (edges[:, 1] - edges[:, 0])
+
+
+def _categorical(cumulative: Float[Array, "rows choices"], rows: Array | int, uniform: Array) -> Int[Array, " n"]:
+    """A choice from each given row of cumulative weights."""
+    width, flat = cumulative.shape[1], cumulative.ravel()
+    first = jnp.broadcast_to(rows * width, uniform.shape).astype(jnp.int32)
+    total = take(flat, first + width - 1)
+    target = jnp.minimum(uniform, 1 - jnp.finfo(total.dtype).eps) * total
+    return bisect(flat, target, first, first + width - 1, width) - first
+
+
+def _pick(draws: Draws, rows: Array) -> Draws:
+    return jax.tree.map(lambda leaf: take(leaf, rows), draws)
