@@ -41,14 +41,14 @@ def best_log_likelihood(events, decays):
     masses = np.hstack([window] + [reference.offspring_mass(b, events, events.end) for b in decays])
 
     def best_for_type(u):
-        own = features[events.types == u] / masses[u] * np.sum(events.types == u)
+        scaled = features[events.types == u] / masses[u] * np.sum(events.types == u)
 
         def loss(shares):
-            rates = own @ shares
-            return len(own) * shares.sum() - np.log(rates).sum(), len(own) - own.T @ (1 / rates)
+            rates = scaled @ shares
+            return len(scaled) * shares.sum() - np.log(rates).sum(), len(scaled) - scaled.T @ (1 / rates)
 
-        start = np.full(own.shape[1], 1 / own.shape[1])
-        bounds = [(min(1 / len(own), 0.1), None)] + [(0, None)] * (len(start) - 1)
+        start = np.full(scaled.shape[1], 1 / scaled.shape[1])
+        bounds = [(min(1 / len(scaled), 0.1), None)] + [(0, None)] * (len(start) - 1)
         return -minimize(
             loss, start, jac=True, bounds=bounds, method="L-BFGS-B", options={"ftol": 1e-15, "gtol": 1e-7}
         ).fun

@@ -203,11 +203,11 @@ def test_mismatched_parameters_and_tracers_are_refused(params):
 
 @pytest.mark.parametrize("spread", [1e7, 30.0, 0.0], ids=["even", "one burst", "all tied"])
 def test_traced_times_are_put_in_a_stable_order(spread, rng):
-    """Near 2³⁰ the high parts are 128 apart, so the low parts and the ties decide much of the order."""
+    """Near 2³⁰ the high words are 128 apart, so the low words and the ties decide much of the order."""
     times = 2**30 + (spread * rng.random(3000) ** 3).astype(np.int32)
     times[0], mask = 2**30 + 10**7, rng.random(3000) < 0.9
     start = 0 if spread == 30 else 2**30 - 2**29
-    events = jax.jit(lambda own: hawkes.make_events(own, None, None, start, 2**30 + 10**7 + 1, 1, mask=mask))(times)
+    events = jax.jit(lambda times: hawkes.make_events(times, None, None, start, 2**30 + 10**7 + 1, 1, mask=mask))(times)
     assert (np.asarray(events.rows) == np.argsort(np.where(mask, times, 2**31 - 1), kind="stable")).all()
 
 

@@ -209,13 +209,13 @@ def test_a_fit_that_cannot_meet_its_tolerance_says_so():
 
 def test_the_fit_kernel_runs_under_vmap_and_step_by_step():
     sets = [hawkes.as_events(**simulated(seed)).pad(1024) for seed in range(3)]
-    together = jax.vmap(hawkes.fit)(jax.tree.map(lambda *parts: np.stack(parts), *sets))
+    together = jax.vmap(hawkes.fit)(jax.tree.map(lambda *leaves: np.stack(leaves), *sets))
     assert together.converged.all()
     state = hawkes.fit_init(sets[1])
     while state.status == hawkes.Status.RUNNING:
         state, info = hawkes.fit_step(state, sets[1])
         assert info.objective <= state.objective + 1e-3
-    assert_close(state.params, jax.tree.map(lambda part: part[1], together.params), 2e-3)
+    assert_close(state.params, jax.tree.map(lambda leaf: leaf[1], together.params), 2e-3)
 
 
 def test_float64(float64):

@@ -35,7 +35,7 @@ def test_intervals_cover_and_the_ks_test_has_its_size_and_power():
         return hawkes.covariance(state, events).intervals(), gaps, events.mask, state.converged & ~simulation.overflowed
 
     batches = [study(some) for some in keys((10, 100))]
-    (lower, upper), gaps, masks, sound = jax.tree.map(lambda *parts: np.concatenate(parts), *batches)
+    (lower, upper), gaps, masks, sound = jax.tree.map(lambda *leaves: np.concatenate(leaves), *batches)
     assert sound.all()
     coverage = np.hstack(
         [((low <= true) & (true <= high)).mean(0).ravel() for low, true, high in zip(lower, TRUTH, upper, strict=True)]

@@ -23,7 +23,7 @@ def tied_rows(rng):
 
 
 def without_padding(results, like):
-    return jax.tree.map(lambda own, other: np.asarray(own)[tuple(map(slice, other.shape))], results, like)
+    return jax.tree.map(lambda padded, other: np.asarray(padded)[tuple(map(slice, other.shape))], results, like)
 
 
 @pytest.mark.parametrize(("kind", "backend"), [("no", "cpu"), ("no", "gpu"), ("dense", "cpu"), ("sparse", "cpu")])
@@ -57,15 +57,16 @@ def test_derivatives_in_marks_that_come_later(order, rng, mesh):
         gradient = jax.grad(lambda marks: hawkes.log_likelihood(params, events.with_marks(marks)))
         return jax.jvp(gradient, (marks,), (marks**2,))
 
-    assert_close(*(derivatives(hawkes.as_events(times, mesh=own)) for own in (mesh, None)), 2e-5)
+    assert_close(*(derivatives(hawkes.as_events(times, mesh=devices)) for devices in (mesh, None)), 2e-5)
 
 
 @pytest.mark.parametrize("measure", ["distinct", "vhawkes"])
 def test_a_mark_in_several_shards_counts_once(measure, rng, mesh):
     marks = np.eye(3)[rng.integers(3, size=30)]
-    events = [hawkes.as_events(np.arange(30), marks=marks, mark_measure=measure, mesh=own) for own in (mesh, None)]
-    assert events[0].mark_mass == 3
-    assert_close(events[0].mark_moment, events[1].mark_moment, 0)
+    rows = {"times": np.arange(30), "marks": marks, "mark_measure": measure}
+    split, one = hawkes.as_events(**rows, mesh=mesh), hawkes.as_events(**rows)
+    assert split.mark_mass == 3
+    assert_close(split.mark_moment, one.mark_moment, 0)
 
 
 def test_fewer_events_than_devices_and_a_mesh_with_more_axes():
@@ -86,7 +87,7 @@ def test_a_mesh_with_explicit_axes(rng, mesh):
         future = hawkes.simulate(key, params, 5.0, 64, history=events).events
         return hawkes.log_likelihood(params, events.with_marks(marks)), future.times
 
-    assert_close(*(results(hawkes.as_events(np.arange(24), mesh=own)) for own in (explicit, None)), 1e-6)
+    assert_close(*(results(hawkes.as_events(np.arange(24), mesh=devices)) for devices in (explicit, None)), 1e-6)
 
 
 def test_split_events_are_refused_inside_another_shard_map(mesh):
@@ -103,8 +104,8 @@ def test_the_estimator_with_sequences_a_schedule_and_em(mesh, tmp_path):
     model = clone(clone(alone).set_params(mesh=mesh)).fit(events)
     model.save(tmp_path / "model")
 
-    def answers(own):
-        return own.params_, own.score(events, since=120), own.residuals(), own.links(top=5), own.standard_errors_
+    def answers(fit):
+        return fit.params_, fit.score(events, since=120), fit.residuals(), fit.links(top=5), fit.standard_errors_
 
     assert model.mesh == mesh
     assert_close(answers(model), answers(alone), 1e-4)
