@@ -76,14 +76,16 @@ def intensities(params: Params, events: Events) -> np.ndarray:
 
 
 def responsibilities(params: Params, events: Events) -> np.ndarray:
-    rates = h_matrix(params, events) + np.diag(np.asarray(params.baseline, float)[events.types])
+    background = np.asarray(params.baseline, float)[events.types]
+    rates = h_matrix(params, events) + np.diag(background)
     return rates / rates.sum(1, keepdims=True)
 
 
 def offspring_mass(decay: Decay, events: Events, end: float) -> np.ndarray:
     """c[u,v], up to the time `end`."""
     _, moment = mark_measure(events)
-    inside = 1 - np.exp(-decay * np.maximum(end - events.times, 0))
+    remaining = np.maximum(end - events.times, 0)
+    inside = 1 - np.exp(-decay * remaining)
     return moment @ events.marks.T * (inside * events.sizes) @ np.eye(events.n_types)[events.types]
 
 

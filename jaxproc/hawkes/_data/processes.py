@@ -123,7 +123,7 @@ def _merged_windows(labels: list[Labels], windows: np.ndarray) -> tuple[Labels, 
 
 def _in_sequences(log: EventLog, processes: Processes) -> EventLog:
     processes.require_own_parts((log.times, log.types))
-    holders = processes.sum(np.isin(np.arange(len(log.labels.starts)), log.sequence[log.times < np.inf]).astype(int))
+    holders = processes.sum(np.bincount(log.sequence[log.times < np.inf], minlength=len(log.labels.starts)).clip(max=1))
     if holders.max() > 1:
         name = np.asarray(log.labels.sequence_names).tolist()[holders.argmax()]
         raise ValueError(f"sequence {name!r} has events in several processes; give each process whole sequences")
