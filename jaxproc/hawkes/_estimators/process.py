@@ -87,8 +87,8 @@ class HawkesProcess(Saveable):
 
     Examples:
         >>> from jaxproc import hawkes
-        >>> model = hawkes.HawkesProcess(decay=1.0).fit([1.0, 1.1, 1.2, 6.0, 6.1, 9.0], start=0, end=10)
-        >>> model.converged_, model.groups(threshold=0.25).tolist()
+        >>> model = hawkes.HawkesProcess(decay=5.0).fit([1.0, 1.1, 1.2, 6.0, 6.1, 9.0], start=0, end=10)
+        >>> model.converged_, model.groups().tolist()
         (True, [0, 0, 0, 3, 3, 5])
     """
 
