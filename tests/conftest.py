@@ -1,3 +1,5 @@
+import os
+import tempfile
 from pathlib import Path
 
 import jax
@@ -18,6 +20,18 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """The suite's time is mostly compilation. So its workers and their programs share a cache, new for each run."""
+    if hasattr(config, "workerinput"):
+        return
+    folder = tempfile.TemporaryDirectory(prefix="jaxproc-tests-")
+    config.add_cleanup(folder.cleanup)
+    for name, value in {"compilation_cache_dir": folder.name, "persistent_cache_min_compile_time_secs": 0}.items():
+        jax.config.update(f"jax_{name}", value)
+        os.environ[f"JAX_{name.upper()}"] = str(value)
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the workers fill the cores, and its idle threads spin
 
 
 @pytest.fixture(autouse=True)

@@ -18,7 +18,7 @@ EXPORTS = {f"{prefix}.{name}": getattr(module, name) for prefix, module in MODUL
 
 
 def is_ours(value):
-    return getattr(value, "__module__", "").startswith("jaxproc")
+    return str(getattr(value, "__module__", "")).startswith("jaxproc")
 
 
 def methods_of(cls):
