@@ -43,8 +43,8 @@ class Workload:
         times, types, marks = self.exact.times, self.exact.types, self.exact.marks
         child, parent, probability = (np.asarray(part)[np.asarray(links.parent) >= 0] for part in links)
         rates = (np.c_[baseline, adjacency][types] * self.features()).sum(1)
-        pull = adjacency[types[child], types[parent]] * decay * np.exp(-decay * (times[child] - times[parent]))
-        require_close(probability, pull * (marks[child] * marks[parent]).sum(1) / rates[child])
+        rate = adjacency[types[child], types[parent]] * decay * np.exp(-decay * (times[child] - times[parent]))
+        require_close(probability, rate * (marks[child] * marks[parent]).sum(1) / rates[child])
 
 
 @lru_cache(3)

@@ -35,7 +35,7 @@ def test_a_model_answers_the_same_from_every_format_and_from_a_fresh_file(kind, 
 
 
 def test_a_hawkes_model_from_several_processes_opens():
-    """The file was written by the `hawkes_fit` of `tests/mesh/jobs.py`. It holds findings in place of events."""
+    """The file was written by the `hawkes_fit` of `tests/mesh/jobs.py`. It holds diagnostics in place of events."""
     model = jaxproc.load(FOLDER / "2" / "hawkes-processes.npz")
     with np.load(FOLDER / "2" / "hawkes-processes-answers.npz") as expected:
         assert_close([model.standard_errors_, model.branching_matrix_], list(expected.values()), 1e-5)

@@ -90,7 +90,7 @@ def test_a_front_end_uses_only_public_names(package):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_one_module_of_a_family_deals_with_several_processes(family):
-    calls = {"several", "together", "require_same", "require_same_settings", "require_own_parts"}
+    calls = {"several", "require_same", "require_own_parts"}
     found = {
         module
         for module in modules_in(family)

@@ -88,7 +88,7 @@ SOURCES = np.array([[1, 2], [0, 2], [0, 0]])
 CASES = {
     "log_likelihood": hawkes_case(hawkes.log_likelihood),
     "log_likelihood, no marks": hawkes_case(hawkes.log_likelihood, width=0),
-    "log_likelihood, no marks, in lanes": hawkes_case(hawkes.log_likelihood, width=0, size=600),
+    "log_likelihood, no marks, in scan blocks": hawkes_case(hawkes.log_likelihood, width=0, size=600),
     "log_likelihood, sparse marks": sparse_marks_case,
     "log_likelihood, two exponentials": hawkes_case(hawkes.log_likelihood, width=0, components=(2,)),
     "intensities": hawkes_case(hawkes.intensities, width=0),

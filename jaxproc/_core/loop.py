@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from enum import IntEnum
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -12,9 +13,10 @@ from jaxtyping import Array
 lazy from tqdm import tqdm
 
 from jaxproc._core.distribution.processes import Processes
-from jaxproc._core.status import Status
 
 _SECONDS_BETWEEN_TICKS = 0.5
+_MESSAGES = "still running", "converged", "ran out of steps before it converged", "met a value that is not finite"
+_BAR = frozendict(unit=" steps", leave=False, delay=2)
 
 
 class Step[State](NamedTuple):
@@ -51,7 +53,8 @@ class FitLoop[State]:
         """Take `steps` until they end, `max_steps` more have been taken, or the patience runs out."""
         first, idle_checks = self.last.number, 0
         to_beat = lowest = self.last.validation_loss
-        with progress_bar(label, progress, max_steps) as bar:
+        interval = 0.1 if sys.stderr is not None and sys.stderr.isatty() else 5  # a log file gets the bar less often
+        with tqdm(desc=label, total=max_steps, disable=not progress, mininterval=interval, **_BAR) as bar:
             for step in steps:
                 bar.update(step.number - self.last.number)
                 self.last, loss = step, step.validation_loss
@@ -70,6 +73,22 @@ def require_resumable(settings: Mapping[str, object], fitted: Mapping[str, objec
     for name, value in settings.items():
         if value != fitted[name]:
             raise ValueError(f"{name} has changed since the last fit, so a warm start cannot go on from it")
+
+
+class Status(IntEnum):
+    """How a solver's run stands, since a kernel cannot raise under `jit`.
+
+    A state holds it as an integer, and `Status(int(state.status)).message` has words.
+    """
+
+    RUNNING = 0
+    CONVERGED = 1
+    OUT_OF_STEPS = 2
+    NOT_FINITE = 3
+
+    @property
+    def message(self) -> str:
+        return _MESSAGES[self]
 
 
 class Converging(Protocol):
@@ -110,9 +129,3 @@ def converge[State: Converging, Data](
     loop = FitLoop(Step(0, iterate(step, state, data, 1)))  # compile before the bar's clock starts
     loop.run(runs(loop.last.state), label, progress and processes.leads)
     return loop.last.state
-
-
-def progress_bar(label: str, shown: bool, total: int | None) -> tqdm:
-    """A bar on standard error that appears only after two seconds. A log file gets it less often than a terminal."""
-    interval = 0.1 if sys.stderr is not None and sys.stderr.isatty() else 5
-    return tqdm(desc=label, total=total, unit=" steps", leave=False, disable=not shown, delay=2, mininterval=interval)

@@ -23,9 +23,9 @@ def migrated(tree: Json, family: str, version: int) -> Json:
 def _rewritten(node: Json, migration: Migration) -> Json:
     """Inner objects first."""
     if not isinstance(node, dict):
-        return [_rewritten(part, migration) for part in node] if isinstance(node, list) else node
+        return [_rewritten(entry, migration) for entry in node] if isinstance(node, list) else node
     ((tag, content),) = node.items()
     if not isinstance(content, dict):
         return {tag: _rewritten(content, migration)}
-    fields = {name: _rewritten(part, migration) for name, part in content.items()}
+    fields = {name: _rewritten(field, migration) for name, field in content.items()}
     return migration[tag](tag, fields) if tag in migration else {tag: fields}

@@ -59,9 +59,7 @@ def fit(options: argparse.Namespace) -> None:
     folder.model(model)
     folder.text("summary.txt", text)
     folder.table(_PREDICTIONS, _predictions(model, X, table, options.keep))
-    folder.table(
-        "pairs.csv", {name: [getattr(pair, name) for pair in pairs] for name in ("first", "second", "effect", "spread")}
-    )
+    folder.table("pairs.csv", {name: [getattr(pair, name) for pair in pairs] for name in Pair._fields})
     folder.plot(plots.learning_curve, checked or model)
     folder.plot(plots.strongest_pairs, model)
     if checked is not None and not is_classifier(model):

@@ -57,15 +57,13 @@ def _frame(table: Table, options: argparse.Namespace, unix: bool) -> dict[str, n
 
 def _window_edge(table: Table, options: argparse.Namespace, edge: str, unix: bool) -> np.generic | None:
     """Read as one more cell of the time column, which settles its order of day and month."""
-    text = getattr(options, edge)
+    text, cells = getattr(options, edge), table.text(options.time)
     if text is None:
         return None
     try:
-        return replace(table, columns={edge: np.append(table.text(options.time), text)}).times(edge, unix)[-1]
+        return replace(table, columns={edge: np.append(cells, text)}).times(edge, unix)[-1]
     except RowError:
-        raise ValueError(
-            f"--{edge} {text} is not written like the times, such as {table.text(options.time)[0]}"
-        ) from None
+        raise ValueError(f"--{edge} {text} is not written like the times, such as {cells[0]}") from None
 
 
 def _facts(model: HawkesProcess) -> dict[str, Any]:
@@ -92,7 +90,7 @@ def _listed(links: dict[str, np.ndarray], table: Table, names: list[str]) -> str
 
 
 def _parents(model: HawkesProcess, cells: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    child, parent, probability = (part[:, 0] for part in model.parents())
+    child, parent, probability = (column[:, 0] for column in model.parents())
     columns = {
         "row": child + 1,
         "background_probability": model.background_probabilities(),

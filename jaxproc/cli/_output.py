@@ -77,5 +77,5 @@ def deliver(options: argparse.Namespace, folder: Folder | None, name: str, colum
 
 def _plain(value: Any) -> object:
     if isinstance(value, Mapping):
-        return {str(name): _plain(part) for name, part in value.items()}
+        return {str(name): _plain(entry) for name, entry in value.items()}
     return list(map(_plain, value)) if isinstance(value, list) else plain_values(value)

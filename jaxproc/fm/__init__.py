@@ -7,7 +7,7 @@
 2.0
 """
 
-from jaxproc._core.status import Status
+from jaxproc._core.loop import Status
 from jaxproc.fm._data.rows import as_pairs, as_rows
 from jaxproc.fm._estimators.inspection import Pair
 from jaxproc.fm._model.interaction import interaction, interaction_sparse

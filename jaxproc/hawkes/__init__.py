@@ -6,7 +6,7 @@
 -4.0
 """
 
-from jaxproc._core.status import Status
+from jaxproc._core.loop import Status
 from jaxproc.hawkes._data.arrays import EventsOnHost, as_events, concatenate, from_seq
 from jaxproc.hawkes._data.pools import mark_pool
 from jaxproc.hawkes._estimators.sampling import Forecast, Sample

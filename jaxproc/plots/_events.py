@@ -6,10 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Polygon
 from matplotlib.ticker import MaxNLocator
-from numpy.typing import ArrayLike
 
 from jaxproc._core.inputs.checks import require_count
-from jaxproc._core.types import Frame, Label
+from jaxproc._core.types import ArrayLike, Frame, Label
 from jaxproc.plots._axes import axes, diagonal, label_times, shown
 lazy from jaxproc.hawkes import Events, HawkesProcess
 
@@ -43,12 +42,7 @@ def influence(model: HawkesProcess, *, ax: Axes | None = None) -> Axes:
 
 
 def intensity(
-    model: HawkesProcess,
-    events: EventsLike = None,
-    *,
-    last: int = 200,
-    sequence: Label | None = None,
-    ax: Axes | None = None,
+    model: HawkesProcess, events: EventsLike = None, *, last: int = 200, sequence: Label = None, ax: Axes | None = None
 ) -> Axes:
     """Each type's rate over the last events, with a tick for each. It is the total if there are over four types.
 

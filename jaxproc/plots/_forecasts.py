@@ -5,9 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
-from numpy.typing import ArrayLike
 
-from jaxproc._core.types import Frame, Label
+from jaxproc._core.types import ArrayLike, Frame, Label
 from jaxproc.plots._axes import axes, label_times, shown
 lazy from jaxproc.graphgru import Backtest, Forecaster
 

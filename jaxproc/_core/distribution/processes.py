@@ -50,6 +50,10 @@ class Processes:
                 raise error
         return values
 
+    def from_leader[Value](self, value: Value) -> Value:
+        """Processes may have different seeds, and must start alike."""
+        return self.gather(value)[0]
+
     def reduce[Value](self, function: Callable[[PyTree, PyTree], PyTree], value: Value) -> Value:
         """Leaf by leaf."""
         return jax.tree.map(lambda *each: reduce(function, each), *self.gather(value)) if self.several else value
@@ -72,11 +76,9 @@ class Processes:
                 if (ours := first.get(name)) != (other := theirs.get(name)):
                     raise ValueError(f"processes 0 and {rank} differ in {name}: {ours!s:.200} and {other!s:.200}")
 
-    def require_same_settings(self, estimator: BaseEstimator) -> None:
-        """Processes that differ in the steps to take would wait for each other."""
+    def require_alone(self, what: str) -> None:
         if self.several:
-            settings = estimator.get_params(deep=False).items()
-            self.require_same({name: _as_text(value) for name, value in settings if name not in _FREE_SETTINGS})
+            raise ValueError(f"this needs all the {what} in one process, and these are split between several")
 
     def require_own_parts(self, arrays: PyTree) -> None:
         """A whole data set in every process would count several times over. Empty parts have a checksum of 0."""
@@ -85,9 +87,15 @@ class Processes:
             raise ValueError("two processes gave the same rows; each must give its own part of the data")
 
     @contextmanager
-    def together(self) -> Iterator[None]:
-        """An error in one process is raised in all, where the others would wait for it for ever."""
+    def together(self, estimator: BaseEstimator | None = None) -> Iterator[None]:
+        """An error in one process is raised in all, where the others would wait for it for ever.
+
+        They would also wait if they differed in the steps to take, so the estimator's settings must be the same.
+        """
         try:
+            if self.several and estimator is not None:
+                settings = estimator.get_params(deep=False).items()
+                self.require_same({name: _as_text(value) for name, value in settings if name not in _FREE_SETTINGS})
             yield
         except Exception as error:
             if self.several and _TOLD not in getattr(error, "__notes__", ()):

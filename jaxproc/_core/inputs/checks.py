@@ -67,6 +67,5 @@ def require_memory(size: float, job: str, advice: str) -> None:
     if limit is None and hasattr(os, "sysconf"):
         limit = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     if limit is not None and size > limit:
-        raise MemoryError(
-            f"{job} needs about {size / 2**30:,.0f} GiB, and there are {limit / 2**30:,.0f} GiB. {advice}"
-        )
+        needed, present = size / 2**30, limit / 2**30
+        raise MemoryError(f"{job} needs about {needed:,.0f} GiB, and there are {present:,.0f} GiB. {advice}")

@@ -58,9 +58,9 @@ def encode(root: object, schemas: Schemas) -> tuple[Json, list[np.ndarray]]:
         if value is None or isinstance(value, bool | int | float | str):
             return value
         if tag := next((tags[cls] for cls in type(value).__mro__ if cls in tags), None):
-            return {tag: {name: node(part) for name, part in schemas[tag].fields_of(value).items()}}
+            return {tag: {name: node(field) for name, field in schemas[tag].fields_of(value).items()}}
         if isinstance(value, Mapping):
-            return {"dict": [[node(key), node(part)] for key, part in value.items()]}
+            return {"dict": [[node(key), node(entry)] for key, entry in value.items()]}
         if isinstance(value, list | tuple | range | set):
             return {"tuple": list(map(node, value))} if isinstance(value, tuple) else list(map(node, value))
         if not hasattr(value, "__array__"):
@@ -92,6 +92,6 @@ def decode(tree: Json, arrays: Sequence[np.ndarray], schemas: Schemas) -> Any:
         ((tag, content),) = node.items()
         if tag in readers:
             return readers[tag](content)
-        return schemas[tag].built_from({name: value(part) for name, part in content.items()})
+        return schemas[tag].built_from({name: value(field) for name, field in content.items()})
 
     return value(tree)

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 lazy from scipy.sparse import csr_array
 
-from jaxproc._core.arrays.dtypes import float_dtype
 from jaxproc._core.arrays.padding import close_bucket_size, padded
 from jaxproc._core.distribution.shards import Shards
-from jaxproc._core.types import Matrix
+from jaxproc._core.types import Matrix, float_dtype
 from jaxproc.fm._model.rows import LengthBucket
 
 # Each bucket's rows are up to four times as long as those of the one before.

@@ -6,11 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 lazy from scipy.sparse import csr_array
 
-from jaxproc._core.arrays.dtypes import float_dtype
 from jaxproc._core.distribution.processes import ALONE, Processes
 from jaxproc._core.inputs.checks import RowError, require
 from jaxproc._core.inputs.labels import encode
-from jaxproc._core.types import Matrix, MatrixLike
+from jaxproc._core.types import Matrix, MatrixLike, float_dtype
 
 _DENSE = 0.9
 

@@ -1,27 +1,17 @@
 """What changes when a mesh spans processes, each with its own rows. One process alone exchanges nothing."""
 
 import operator
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 
 import numpy as np
-lazy from sklearn.base import BaseEstimator
 
 from jaxproc._core.distribution.processes import Processes, checksums
 from jaxproc._core.types import Matrix, MatrixLike, PyTree
 from jaxproc.fm._data.matrices import read_in_best_format, read_matrix
 
 
-@contextmanager
-def agreeing(
-    processes: Processes, facts: dict[str, object], estimator: BaseEstimator | None = None, earlier_fit: PyTree = None
-) -> Iterator[None]:
-    """Around the reading of input. All processes must agree on these things, and an error in one is raised in all."""
-    with processes.together():
-        if estimator is not None:
-            processes.require_same_settings(estimator)
-        processes.require_same({"the fit to go on from (checksums)": checksums(earlier_fit)} | facts)
-        yield
+def require_same_task(processes: Processes, facts: dict[str, object], earlier_fit: PyTree = None) -> None:
+    processes.require_same({"the fit to go on from (checksums)": checksums(earlier_fit)} | facts)
 
 
 def require_same_columns(X: MatrixLike, processes: Processes, needs_encoding: bool = False) -> None:

@@ -6,18 +6,16 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from numpy.typing import ArrayLike
 
-from jaxproc._core.arrays.dtypes import float_dtype
 from jaxproc._core.arrays.padding import bucket_size, close_bucket_size, padded
 from jaxproc._core.distribution.processes import Processes, checksums
 from jaxproc._core.distribution.shards import ONE_DEVICE, Shards
-from jaxproc._core.types import Matrix, MatrixLike
+from jaxproc._core.types import ArrayLike, Matrix, MatrixLike, float_dtype
 from jaxproc.fm._data.colouring import find_fields
 from jaxproc.fm._data.layout import lay_out
 from jaxproc.fm._data.length_buckets import length_buckets
 from jaxproc.fm._data.matrices import column_sums, read_groups, read_pairs, read_targets, read_weights
-from jaxproc.fm._data.processes import agreeing, read_own_rows, require_distinct_rows
+from jaxproc.fm._data.processes import read_own_rows, require_distinct_rows, require_same_task
 from jaxproc.fm._model.likelihoods import Likelihood, Normal, PairwiseRanking, Probit
 from jaxproc.fm._model.rows import Columns, LengthBucket, Rows
 
@@ -68,7 +66,8 @@ def as_rows(
     if likelihood is not None and n_classes is not None:
         raise ValueError("give n_classes or a likelihood, not both")
     shards, likelihood = Shards.of(mesh), likelihood or (Normal() if n_classes is None else Probit(n_classes))
-    with agreeing(shards.processes, {"having y": y is not None, "the likelihood": likelihood, "sweeps": sweeps}):
+    with shards.processes.together():
+        require_same_task(shards.processes, {"having y": y is not None, "the likelihood": likelihood, "sweeps": sweeps})
         X = read_own_rows(X, shards.processes, best_format=y is not None)
         size, weights = _shard_size(X.shape[0], pad_to, shards), read_weights(sample_weight, X.shape[0])
         if y is None:
@@ -104,7 +103,7 @@ def as_pairs(
         2
     """
     shards = Shards.of(mesh)
-    with agreeing(shards.processes, {}):
+    with shards.processes.together():
         X = read_own_rows(X, shards.processes)
         pairs = read_pairs(pairs, X.shape[0])
         data = Dataset(X[pairs.ravel()], None, read_weights(sample_weight, len(pairs)))

@@ -9,9 +9,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
-from jaxproc._core.arrays.dtypes import float_dtype
 from jaxproc._core.distribution.processes import Processes
-from jaxproc._core.types import Matrix
+from jaxproc._core.types import Matrix, float_dtype
 from jaxproc.fm._data.matrices import column_sums, dense_columns
 from jaxproc.fm._model.predict import Params
 

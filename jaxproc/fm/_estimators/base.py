@@ -16,14 +16,13 @@ from jaxproc._core.distribution.processes import Processes
 from jaxproc._core.distribution.shards import Shards
 from jaxproc._core.inputs.checks import require, require_count, require_length, require_memory
 from jaxproc._core.inputs.frames import column, column_names, is_frame
-from jaxproc._core.inputs.seeds import seed_of
 from jaxproc._core.loop import require_resumable
 from jaxproc._core.model_files.schema import Fields, stored
-from jaxproc._core.types import Frame, Label, Matrix, MatrixLike, Seed
+from jaxproc._core.types import Frame, Label, Matrix, MatrixLike, Seed, seed_of
 from jaxproc._core.xla.code_space import make_room_for_code
 from jaxproc._saving import Saveable
 from jaxproc.fm._data.matrices import as_matrix, read_matrix
-from jaxproc.fm._data.processes import agreeing, require_same_columns
+from jaxproc.fm._data.processes import require_same_columns, require_same_task
 from jaxproc.fm._data.scaling import Scaling
 from jaxproc.fm._estimators.chains import Chains, State, Thinning, Validation, as_key, key_data
 from jaxproc.fm._estimators.encoder import FrameEncoder
@@ -159,12 +158,13 @@ class FMEstimator(Saveable):
     def _starting_fit(self, validated: bool) -> Iterator[None]:
         """Around the reading of the data. Checks the settings, and forgets the last fit unless this one goes on."""
         earlier = (self._chains.states[0].params.w, self._chains.steps, self._seed) if self._resuming else None
-        with agreeing(self._processes, {"having a validation set": validated}, self, earlier):
+        with self._processes.together(self):
+            require_same_task(self._processes, {"having a validation set": validated}, earlier)
             self._check_settings()
             if not self._resuming:
                 self.__dict__.pop("_chains", None)
                 self._fitted_settings = self._fixed_settings()
-                self._seed: int = self._processes.gather(seed_of(self.random_state))[0]
+                self._seed: int = self._processes.from_leader(seed_of(self.random_state))
             require_resumable(self._fixed_settings(), self._fitted_settings)
             yield
 

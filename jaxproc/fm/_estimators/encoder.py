@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
@@ -14,7 +13,7 @@ from jaxproc._core.inputs.frames import column, column_names, zone_of
 from jaxproc._core.inputs.labels import find_among
 from jaxproc._core.inputs.zones import on_the_clock
 from jaxproc._core.model_files.schema import stored
-from jaxproc._core.types import Frame, Label
+from jaxproc._core.types import ArrayLike, Frame, Label
 from jaxproc._saving import Saveable
 from jaxproc.fm._data.crosses import find_crosses
 from jaxproc.fm._data.encodings import Categories, Entries, Standardised, encodings_of, feature_names

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from jaxproc._core.arrays.padding import bucket_size
 from jaxproc._core.inputs.checks import require
 from jaxproc._core.inputs.holdout import held_out_pairs
-from jaxproc._core.types import Matrix
+from jaxproc._core.types import ArrayLike, Matrix
 from jaxproc.fm._data.colouring import find_fields
 from jaxproc.fm._data.matrices import read_counts, read_pairs
 from jaxproc.fm._data.processes import read_own_rows

@@ -6,7 +6,6 @@ from typing import Literal, Self
 
 import jax
 import numpy as np
-from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from jaxproc._core.arrays.padding import bucket_size
@@ -14,7 +13,7 @@ from jaxproc._core.distribution.shards import Shards
 from jaxproc._core.inputs.checks import require, require_length, require_level
 from jaxproc._core.inputs.holdout import held_out_across
 from jaxproc._core.inputs.labels import is_missing
-from jaxproc._core.types import Matrix
+from jaxproc._core.types import ArrayLike, Matrix
 from jaxproc.fm._data.colouring import find_fields
 from jaxproc.fm._data.matrices import as_matrix, read_counts, read_groups
 from jaxproc.fm._data.rows import Dataset, canonical, checksum_of, rows_to_fit, rows_to_predict

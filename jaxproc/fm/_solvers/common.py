@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxproc._core.status import Status
+from jaxproc._core.loop import Status
 from jaxproc.fm._model.predict import Params
 from jaxproc.fm._model.rows import Rows
 

@@ -100,9 +100,8 @@ def _reweighted(rows: Rows, factors: Float[Array, " n"]) -> Rows:
 
     def reweighted(group: ShapeGroup[Array]) -> ShapeGroup[Array]:
         tiles, by_slot = group.tiles, jax.vmap(partial(sum_by, size=group.columns.shape[1]))
-        weighted = tiles.weighted * (
-            roots.reshape(tiles.weighted[0].shape) if tiles.rows is None else roots[tiles.rows]
-        )
+        by_entry = roots.reshape(tiles.weighted[0].shape) if tiles.rows is None else roots[tiles.rows]
+        weighted = tiles.weighted * by_entry
         squares = rows.shards.sum(by_slot((weighted**2).sum(-1), tiles.slots))
         return group._replace(squares=squares, tiles=tiles._replace(weighted=weighted))
 

@@ -69,9 +69,7 @@ class Dataset(NamedTuple):
         dataset.require_covariates(dataset.series.first, dataset.series.end)
         return dataset
 
-    def with_later(
-        self, series: Rows, covariates: Rows, window: int, horizon: int
-    ) -> tuple[Dataset, np.ndarray | None]:
+    def and_later(self, series: Rows, covariates: Rows, window: int, horizon: int) -> tuple[Dataset, np.ndarray | None]:
         """This dataset and then the later rows of a series, and the origins whose targets are all later, if any."""
         (other, known), fitted = self.conformed(series, covariates, horizon), self.series
         first = len(fitted.values)

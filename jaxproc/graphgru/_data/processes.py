@@ -1,23 +1,10 @@
 """All that is special about several processes. With one, nothing here exchanges or refuses anything."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import numpy as np
-from numpy.typing import ArrayLike
 
 from jaxproc._core.distribution.processes import Processes, checksums
-from jaxproc._core.types import PyTree
+from jaxproc._core.types import ArrayLike, PyTree
 lazy from jaxproc.graphgru._data.dataset import Dataset
-
-
-@contextmanager
-def in_agreement(processes: Processes, estimator: object = None) -> Iterator[None]:
-    """The estimator's settings must be the same in every process, and an error in one is raised in all."""
-    with processes.together():
-        if estimator is not None:
-            processes.require_same_settings(estimator)
-        yield
 
 
 def require_identical(processes: Processes, dataset: Dataset, coords: PyTree, graph: PyTree, weights: PyTree) -> None:
@@ -47,8 +34,3 @@ def local_rows(processes: Processes, arrays: dict[str, np.ndarray]) -> PyTree:
     """The arguments of `as_windows` for a whole series, cut to the stretch that this process puts on its devices."""
     by_time = arrays.keys() & {"values", "seasons", "shared", "local"}
     return arrays | {name: np.array_split(arrays[name], processes.count)[processes.rank] for name in by_time}
-
-
-def from_leader[Value](processes: Processes, value: Value) -> Value:
-    """Processes may have different seeds, and must start alike."""
-    return processes.gather(value)[0]

@@ -7,7 +7,6 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
-from numpy.typing import ArrayLike
 lazy import pandas as pd
 
 from jaxproc._core.inputs.checks import RowError, require, require_memory
@@ -15,7 +14,7 @@ from jaxproc._core.inputs.frames import column, is_frame, numbers, zone_of
 from jaxproc._core.inputs.labels import encode, is_missing
 from jaxproc._core.inputs.time_column import choose_time_column, read_times
 from jaxproc._core.inputs.zones import time_zone
-from jaxproc._core.types import Frame, Label
+from jaxproc._core.types import ArrayLike, Frame, Label
 from jaxproc.graphgru._data.timeline import Timeline, infer_timeline, show
 
 type SeriesLike = ArrayLike | Frame

@@ -4,12 +4,11 @@ from typing import Any
 
 import jax
 import numpy as np
-from numpy.typing import ArrayLike
 lazy from scipy.sparse import coo_array, csr_array, issparse
 
 from jaxproc._core.inputs.checks import require, require_memory
 from jaxproc._core.inputs.labels import LATITUDE_NAMES, LONGITUDE_NAMES, as_text, find_among
-from jaxproc._core.types import Frame, Label, MatrixLike
+from jaxproc._core.types import ArrayLike, Frame, Label, MatrixLike
 from jaxproc.graphgru._model.distances import nearest
 from jaxproc.graphgru._model.graphs import Dense, EdgeList, Neighbours
 lazy from jaxproc._core.inputs.frames import column, column_names, is_frame, numbers

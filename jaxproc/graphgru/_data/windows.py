@@ -2,14 +2,12 @@
 
 import jax
 import numpy as np
-from numpy.typing import ArrayLike
 
-from jaxproc._core.arrays.dtypes import float_dtype
 from jaxproc._core.arrays.padding import bucket_size, padded
 from jaxproc._core.distribution.shards import Shards
 from jaxproc._core.inputs.checks import require, require_count, require_length
-from jaxproc._core.types import PyTree
-from jaxproc.graphgru._data.processes import in_agreement, locate_rows
+from jaxproc._core.types import ArrayLike, PyTree, float_dtype
+from jaxproc.graphgru._data.processes import locate_rows
 from jaxproc.graphgru._model.graphs import GraphLike, as_graph, check_nodes
 from jaxproc.graphgru._model.windows import Windows
 
@@ -53,7 +51,7 @@ def as_windows(
         The data for `train_init`, `train_step` and `forecast`.
     """
     shards = Shards.of(mesh)
-    with in_agreement(shards.processes):
+    with shards.processes.together():
         by_time = _by_time(np.atleast_3d(values), {"seasons": seasons, "shared": shared, "local": local})
         (n_held, n_nodes, n_variables), dtype = by_time["values"].shape, float_dtype(by_time["values"].dtype)
         first, n_rows = locate_rows(shards.processes, by_time, origins, window=window, horizon=horizon, dtype=dtype)

@@ -8,21 +8,19 @@ from typing import Any, Literal, NamedTuple, Self
 
 import jax
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 from sklearn.utils.validation import check_is_fitted
 
 from jaxproc._core.distribution.shards import Shards
 from jaxproc._core.inputs.checks import require, require_count, require_level, require_memory
-from jaxproc._core.inputs.seeds import seed_of
 from jaxproc._core.loop import FitLoop, Step, require_resumable
 from jaxproc._core.model_files.schema import Fields, stored
-from jaxproc._core.types import Frame, Label, MatrixLike, Seed
+from jaxproc._core.types import ArrayLike, Frame, Label, MatrixLike, Seed, seed_of
 from jaxproc._core.xla.code_space import make_room_for_code
 from jaxproc._saving import Saveable
 from jaxproc.graphgru._data.dataset import Dataset, Rows, as_covariates
 from jaxproc.graphgru._data.preprocessing import Preprocessor, fit_preprocessor
-from jaxproc.graphgru._data.processes import from_leader, in_agreement, require_identical
+from jaxproc.graphgru._data.processes import require_identical
 from jaxproc.graphgru._data.series import Series, SeriesLike, as_series
 from jaxproc.graphgru._data.stations import as_adjacency, choose_edges
 from jaxproc.graphgru._estimators.backtest import Backtest, score
@@ -170,7 +168,7 @@ class Forecaster(Saveable):
             The forecaster itself.
         """
         shards, earlier = Shards.of(self.mesh), getattr(self, "_checkpoint", None) if self.warm_start else None
-        with in_agreement(shards.processes, self):
+        with shards.processes.together(self):
             self._check_settings()
             if earlier:
                 self._check_resumable(graph)
@@ -193,7 +191,7 @@ class Forecaster(Saveable):
         checkpoint = earlier or first_checkpoint(config, data, arrays, n_training, seed_of(self.random_state))
         start = Step(self.n_steps_ if earlier else 0, checkpoint)
         del arrays
-        self._train(from_leader(shards.processes, start), config.design, data, validation)
+        self._train(shards.processes.from_leader(start), config.design, data, validation)
         self._config: Config = config
         self._preprocessor: Preprocessor = preprocessor._replace(offsets=offsets)
         self.series_, self.covariates_ = dataset.series, dataset.covariates
@@ -301,7 +299,7 @@ class Forecaster(Saveable):
             The errors by lead, in the series' units.
         """
         fitted, config, n_training = self._dataset(), self._config, self._preprocessor.n_training
-        dataset, later = fitted.with_later(series, covariates, config.window, config.horizon)
+        dataset, later = fitted.and_later(series, covariates, config.window, config.horizon)
         whole, n_fitted = dataset.series, len(fitted.series.values)
         origins = dataset.origins(n_training, n_fitted, config.horizon) if later is None else later
         data = config.windows(self._preprocessor.arrays(dataset, whole.first, whole.end), origins)

@@ -9,11 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
-from numpy.typing import ArrayLike
 
 from jaxproc._core.arrays.chunks import scan_chunks
 from jaxproc._core.inputs.checks import require
-from jaxproc._core.types import PyTree
+from jaxproc._core.types import ArrayLike, PyTree
 
 type Features = Float[Array, "nodes batch width"]
 type GraphLike = Graph | ArrayLike

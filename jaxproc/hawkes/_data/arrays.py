@@ -9,13 +9,12 @@ import numpy as np
 import numpy.typing as npt
 lazy from scipy.sparse import csr_array
 
-from jaxproc._core.arrays.dtypes import float_dtype
 from jaxproc._core.distribution.shards import Shards
 from jaxproc._core.inputs.checks import require, require_length
 from jaxproc._core.inputs.labels import encode, is_missing
-from jaxproc._core.types import Label, Matrix, MatrixLike
+from jaxproc._core.types import Label, Matrix, MatrixLike, float_dtype
 from jaxproc.hawkes._data.event_log import EventLog
-from jaxproc.hawkes._data.processes import aligned_across, jointly, log_of, require_one_process
+from jaxproc.hawkes._data.processes import aligned_across, log_of
 from jaxproc.hawkes._data.times import SECONDS, as_times, elapsed
 from jaxproc.hawkes._model.events import Events, Labels, Schedule, Times
 from jaxproc.hawkes._model.marks import MarkMeasure, cosine_marks
@@ -71,7 +70,7 @@ def as_events(
         ([1.0, 2.0, 3.0], [1, 0, 0], [1, 2, 0])
     """
     shards = Shards.of(mesh)
-    with jointly(shards):
+    with shards.processes.together():
         log = read_events(
             times, types, marks, sizes, start, end, n_types, mark_measure, sequences, similarity, time_unit
         )
@@ -112,14 +111,12 @@ def concatenate(sequences: Sequence[Events]) -> Events:
 class EventsOnHost:
     """The `Host` of `Events`: its methods that go by way of an `EventLog`."""
 
-    require_one_process = staticmethod(require_one_process)
-
     def remake(self, events: Events, size: int | None = None, **labels: Schedule) -> Events:
-        with jointly(events.shards):
+        with events.shards.processes.together():
             return EventLog.of_local_rows(events).with_labels(**labels).to_events(size, events.shards)
 
     def split(self, events: Events, time: Times) -> tuple[Events, Events]:
-        with jointly(events.shards):
+        with events.shards.processes.together():
             before, after = EventLog.of_local_rows(events).split(time)
         return before.to_events(shards=events.shards), after.to_events(shards=events.shards)
 
@@ -140,7 +137,7 @@ def read_events(
     if any(isinstance(value, jax.core.Tracer) for value in (times, types, marks, sizes, start, end)):
         raise TypeError("as_events runs on the host; inside jit, grad or vmap use make_events or with_marks")
     if isinstance(times, list | tuple) and times and np.ndim(times[0]) > 0:
-        times, types, n_types = _from_arrays_by_type(times, types, n_types)
+        times, types, n_types = _join_types(times, types, n_types)
     times = as_times(times)
     if times.ndim != 1:
         raise ValueError(f"times has shape {times.shape}; give one axis, or use from_seq for rows of events")
@@ -153,8 +150,8 @@ def read_events(
     dtype = float_dtype(times.dtype)
     types, type_names, n_types = _read_types(types, n_types, len(times))
     sequence, sequence_names = _read_sequences(sequences, start, end, len(times))
-    starts = _window_edge(start, "start", times, sequence, sequence_names)
-    ends = _window_edge(end, "end", times, sequence, sequence_names)
+    starts = _read_edge(start, "start", times, sequence, sequence_names)
+    ends = _read_edge(end, "end", times, sequence, sequence_names)
     lengths = elapsed(ends, starts, time_unit)
     for place in np.flatnonzero(~(lengths > 0))[:1]:
         which = "" if sequence_names is None else f" of sequence {sequence_names.tolist()[place]!r}"
@@ -187,9 +184,7 @@ def read_events(
     return log if (offsets[1:] >= offsets[:-1]).all() else log.select(np.argsort(offsets, kind="stable"))
 
 
-def _from_arrays_by_type(
-    by_type: Sequence[Times], types: Column, n_types: int | None
-) -> tuple[np.ndarray, np.ndarray, int]:
+def _join_types(by_type: Sequence[Times], types: Column, n_types: int | None) -> tuple[np.ndarray, np.ndarray, int]:
     if types is not None:
         raise ValueError("times is a list with an array for each type, so types must be left out")
     arrays = [as_times(times) for times in by_type]
@@ -257,9 +252,7 @@ def _by_sequence(edge: Any) -> dict[Label, Times] | None:
     return dict(enumerate(edge)) if np.ndim(edge) == 1 else None
 
 
-def _window_edge(
-    edge: Edge, name: str, times: np.ndarray, sequence: np.ndarray, names: np.ndarray | None
-) -> np.ndarray:
+def _read_edge(edge: Edge, name: str, times: np.ndarray, sequence: np.ndarray, names: np.ndarray | None) -> np.ndarray:
     count = 1 if names is None else len(names)
     if edge is None:
         if not len(times) or (count > 1 and np.bincount(sequence, minlength=count).min() == 0):

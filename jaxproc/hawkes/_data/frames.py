@@ -53,18 +53,16 @@ def shards_of(events: EventsLike) -> Shards:
     return events.shards if isinstance(events, Events) else ONE_DEVICE
 
 
-def read_log(
-    events: Any, columns: Columns | None, start: Edge, end: Edge, unit: str | None, shards: Shards
-) -> EventLog:
-    if is_prepared(events):
+def read_log(data: Any, columns: Columns | None, start: Edge, end: Edge, unit: str | None, shards: Shards) -> EventLog:
+    if is_prepared(data):
         if any(option is not None for option in (start, end, unit)):
             raise ValueError("Events have their own window and time unit; give those to as_events")
-        return log_of(events, shards) if isinstance(events, Events) else EventLog.join([*map(log_of, events)])
-    if not is_frame(events):
-        return read_events(events, start=start, end=end, time_unit=unit)
+        return log_of(data, shards) if isinstance(data, Events) else EventLog.join([*map(log_of, data)])
+    if not is_frame(data):
+        return read_events(data, start=start, end=end, time_unit=unit)
     if columns is None:
         raise ValueError("this model was not fitted to a frame, so it has no columns to read one by")
-    return columns.read(events, start, end, unit)
+    return columns.read(data, start, end, unit)
 
 
 def _compact(marks: csr_array) -> Matrix:

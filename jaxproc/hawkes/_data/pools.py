@@ -5,7 +5,6 @@ import numpy as np
 lazy from scipy.sparse import coo_array, csr_array, hstack, sparray
 
 from jaxproc.hawkes._data.event_log import EventLog
-from jaxproc.hawkes._data.processes import require_one_process
 from jaxproc.hawkes._model.events import Events
 from jaxproc.hawkes._simulation.mark_sampling import MarkPool, SparseCategorical
 
@@ -22,7 +21,7 @@ def mark_pool(events: Events, history: Events | None = None) -> MarkPool:
     """
     if events.mark_measure != "empirical":
         raise ValueError(f"simulation needs mark_measure='empirical', not {events.mark_measure!r}")
-    require_one_process(events)
+    events.shards.processes.require_alone("events")
     log = EventLog.of_every_row(events)
     if not (is_donor := log.scored).any():
         raise ValueError("there are no events to borrow marks and sizes from")

@@ -3,14 +3,12 @@
 They settle on one list of types and one of windows. No event leaves its process.
 """
 
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Array
-lazy from sklearn.base import BaseEstimator
 
 from jaxproc._core.distribution.processes import Processes
 from jaxproc._core.distribution.shards import ONE_DEVICE, Shards
@@ -45,26 +43,15 @@ class Diagnostics(NamedTuple):
     counts: Array
 
 
-def jointly(shards: Shards) -> AbstractContextManager[None]:
-    """For host work in which an error in one process must be raised in all."""
-    return shards.processes.together()
-
-
-def require_joint_fit(estimator: BaseEstimator, shards: Shards, fits_encoder: bool) -> None:
-    shards.processes.require_same_settings(estimator)
-    if fits_encoder and shards.processes.several:
+def require_shared_marks(processes: Processes, fits_encoder: bool) -> None:
+    if fits_encoder and processes.several:
         raise ValueError("processes must share one MarkEncoder: give as_events the marks that it makes")
-
-
-def require_one_process(events: Events) -> None:
-    if events.shards.processes.several:
-        raise ValueError("this needs all the events in one process, and these are split between several")
 
 
 def log_of(events: Events, shards: Shards = ONE_DEVICE) -> EventLog:
     """The rows that the caller gave. They may be split between processes only if the work, on `shards`, is too."""
     if not shards.processes.several:
-        require_one_process(events)
+        events.shards.processes.require_alone("events")
     return EventLog.of_local_rows(events)
 
 

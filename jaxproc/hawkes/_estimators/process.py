@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, cast
 
 import jax
@@ -16,9 +16,8 @@ from sklearn.utils.validation import check_is_fitted
 from jaxproc._core.distribution.shards import ONE_DEVICE, Shards
 from jaxproc._core.inputs.checks import require, require_count, require_level
 from jaxproc._core.inputs.frames import is_frame
-from jaxproc._core.loop import converge
+from jaxproc._core.loop import Status, converge
 from jaxproc._core.model_files.schema import Fields, stored
-from jaxproc._core.status import Status
 from jaxproc._core.types import Frame, Label, PyTree, Seed
 from jaxproc._core.xla.code_space import make_room_for_code
 from jaxproc._saving import Saveable
@@ -26,7 +25,7 @@ from jaxproc.hawkes._data.arrays import Edge
 from jaxproc.hawkes._data.encoder import MarkEncoder, Names
 from jaxproc.hawkes._data.event_log import EventLog
 from jaxproc.hawkes._data.frames import Columns, EventsLike, is_prepared, read_log, shards_of
-from jaxproc.hawkes._data.processes import aligned_across, jointly, kept_after_fit, local_shards, require_joint_fit
+from jaxproc.hawkes._data.processes import aligned_across, kept_after_fit, local_shards, require_shared_marks
 from jaxproc.hawkes._data.times import as_duration, as_times, elapsed, later
 from jaxproc.hawkes._estimators.checks import Held, check_fittable, checked_constraints, checked_kernel
 from jaxproc.hawkes._estimators.sampling import Forecast, Sample, Sampler
@@ -44,6 +43,7 @@ from jaxproc.hawkes._solvers.em import fit_by_em
 from jaxproc.hawkes._solvers.fit import FitState, fit_init, fit_step
 
 
+@dataclass(eq=False, repr=False)
 class HawkesProcess(Saveable):
     """A multivariate Hawkes process with vector marks, fitted by maximum likelihood.
 
@@ -92,39 +92,25 @@ class HawkesProcess(Saveable):
         (True, [0, 0, 0, 3, 3, 5])
     """
 
+    decay: Decay = None
+    _: KW_ONLY
+    schedule: Schedule | None = None
+    baseline: Held = None
+    adjacency: Held = None
+    allowed: Held = None
+    l1: float = 0.0
+    l2: float = 0.0
+    solver: Literal["newton", "em"] = "newton"
+    tol: float = 1e-3
+    progress: bool = True
+    mesh: jax.sharding.Mesh | None = None
+
     _saved = frozendict(
         stored("params_ baseline_ adjacency_ decay_ log_likelihood_ aic_ converged_ n_iter_ history_ types_"),
         **stored("time_unit_ n_events_", columns="_columns", log="_log", state="_state", diagnostics="_diagnostics"),
     )
     _unsaved = "mesh", "_events", "_covariance"
     _schemas = SCHEMAS
-
-    def __init__(
-        self,
-        decay: Decay = None,
-        *,
-        schedule: Schedule | None = None,
-        baseline: Held = None,
-        adjacency: Held = None,
-        allowed: Held = None,
-        l1: float = 0.0,
-        l2: float = 0.0,
-        solver: Literal["newton", "em"] = "newton",
-        tol: float = 1e-3,
-        progress: bool = True,
-        mesh: jax.sharding.Mesh | None = None,
-    ) -> None:
-        self.decay = decay
-        self.schedule = schedule
-        self.baseline = baseline
-        self.adjacency = adjacency
-        self.allowed = allowed
-        self.l1 = l1
-        self.l2 = l2
-        self.solver = solver
-        self.tol = tol
-        self.progress = progress
-        self.mesh = mesh
 
     def fit(
         self,
@@ -157,8 +143,8 @@ class HawkesProcess(Saveable):
         """
         shards = Shards.of(self.mesh) or shards_of(events)
         marked = any(names is not None and len(names) for names in (marks, text, coords))
-        with jointly(shards):
-            require_joint_fit(self, shards, fits_encoder=marked and is_frame(events))
+        with shards.processes.together(self):
+            require_shared_marks(shards.processes, fits_encoder=marked and is_frame(events))
             kernel = checked_kernel(self.decay)
             require(self.solver in ("newton", "em"), self.solver, "solver", "is neither 'newton' nor 'em'")
             require(self.tol > 0, self.tol, "tol", "must be positive")
@@ -318,7 +304,7 @@ class HawkesProcess(Saveable):
             ℓ in nats: the total, not a mean.
         """
         shards = shards_of(events) or local_shards(self.mesh)
-        with jointly(shards):
+        with shards.processes.together():
             log = self._conform(events, start, end, shards)
             log = log if since is None else log.split(since)[1]
         return _exact_log_likelihood(self._state.params, log.to_bucketed_events(shards))
@@ -407,7 +393,7 @@ class HawkesProcess(Saveable):
         gaps = self.residuals(events)
         return stats.kstest(gaps[~np.isnan(gaps)], "expon")
 
-    def intensity(self, times: Times, events: EventsLike | None = None, *, sequence: Label | None = None) -> np.ndarray:
+    def intensity(self, times: Times, events: EventsLike | None = None, *, sequence: Label = None) -> np.ndarray:
         """Each type's rate at any times, given the events before each.
 
         Args:
@@ -453,7 +439,7 @@ class HawkesProcess(Saveable):
         bins: int = 1,
         level: float = 0.9,
         paths: int = 1000,
-        sequence: Label | None = None,
+        sequence: Label = None,
         random_state: Seed = None,
         max_events: int | None = None,
     ) -> Forecast:
@@ -534,7 +520,7 @@ class HawkesProcess(Saveable):
         self, events: EventsLike | None, start: Edge = None, end: Edge = None, shards: Shards = ONE_DEVICE
     ) -> EventLog:
         """The events, read and numbered as the training events were."""
-        self._fitted()
+        check_is_fitted(self)
         training = self._log
         if events is None:
             if start is not None or end is not None:

@@ -9,14 +9,13 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from jaxproc._core.types import Matrix, Seed
+from jaxproc._core.types import Matrix, Seed, seed_of
 from jaxproc.hawkes._data.event_log import EventLog
 from jaxproc.hawkes._data.pools import mark_pool
 from jaxproc.hawkes._data.times import later
 from jaxproc.hawkes._model.events import Events
 from jaxproc.hawkes._model.params import Params
 from jaxproc.hawkes._simulation.simulate import Simulation, Steps, default_block, forecast_counts, simulate
-lazy from jaxproc._core.inputs.seeds import seed_of
 
 _EVENTS_AT_ONCE = 1 << 20
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, Literal, Protocol
 
 import jax
 import numpy as np
 from jaxtyping import ArrayLike
+lazy from sklearn.base import BaseEstimator
 
 from jaxproc._core.text import aligned
 from jaxproc.hawkes._data.event_log import EventLog
@@ -23,33 +23,14 @@ class Summary(str):
     __repr__ = str.__str__
 
 
-class Fitted(Protocol):
-    """What a summary reads of a fitted model, beside what it is handed."""
-
-    solver: Literal["newton", "em"]
-    l1: float
-    l2: float
-    types_: np.ndarray
-    n_events_: int
-    converged_: bool
-    log_likelihood_: float
-    aic_: float
-
-    @property
-    def decay_at_bound_(self) -> bool: ...
-    @property
-    def spectral_radius_(self) -> float: ...
-    def ks_test(self) -> Any: ...
-
-
-def summarise(model: Fitted, log: EventLog, counts: ArrayLike, columns: Sequence[Params]) -> Summary:
+def summarise(model: BaseEstimator, log: EventLog, counts: ArrayLike, columns: Sequence[Params]) -> Summary:
     """`counts` are of each type's events. `columns` are the estimates, standard errors, and lower and upper limits."""
     lines = [*_header(model, log), "", *_table([str(name) for name in model.types_], columns)]
     notes = [f"- {note}" for note in _notes(model, log, counts)]
     return Summary("\n".join(lines + (["", *notes] if notes else [])))
 
 
-def _header(model: Fitted, log: EventLog) -> list[str]:
+def _header(model: BaseEstimator, log: EventLog) -> list[str]:
     labels, unit = log.labels, log.labels.time_unit
     length = f"{labels.lengths.sum():.6g} {unit or 'time unit'}s"
     if len(labels.lengths) > 1:
@@ -103,7 +84,7 @@ def _table(types: list[str], columns: Sequence[Params]) -> list[str]:
     return aligned(rows)
 
 
-def _notes(model: Fitted, log: EventLog, counts: ArrayLike) -> Iterator[str]:
+def _notes(model: BaseEstimator, log: EventLog, counts: ArrayLike) -> Iterator[str]:
     if model.decay_at_bound_:
         yield "The decay ended at the edge of its range. At the slow edge, a trend may be posing as excitation."
     if len(empty := model.types_[counts == 0]):

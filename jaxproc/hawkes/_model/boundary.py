@@ -69,7 +69,7 @@ def _all_gathered(events: object) -> object:
     if not (isinstance(events, Events) and events.shards):
         return events
     shards, marks = events.shards, events.marks
-    events.host.require_one_process(events)
+    events.shards.processes.require_alone("events")
     if isinstance(marks, SparseMarks):
         rows = marks.rows + shards.index * len(events)
         rows, columns, values = shards.concatenate((rows, marks.columns, marks.values))

@@ -13,11 +13,10 @@ import numpy.typing as npt
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxproc._core.arrays.chunks import scan_chunks
-from jaxproc._core.arrays.dtypes import float_dtype
 from jaxproc._core.arrays.indexing import sum_by, take
 from jaxproc._core.distribution.shard_maps import on_each_shard, rows_on_each_shard, take_across
 from jaxproc._core.distribution.shards import ONE_DEVICE, Shards, split_fields
-from jaxproc._core.types import PyTree
+from jaxproc._core.types import PyTree, float_dtype
 from jaxproc.hawkes._model.clock import Clock, high_and_low, time_order
 from jaxproc.hawkes._model.marks import MarkMeasure, Marks, SparseMarks, measure, sum_by_type
 
@@ -68,14 +67,13 @@ class Labels:
 
 
 class Host(Protocol):
-    """What `Events` asks of the host, where dates and processes are known.
+    """What `Events` asks of the host, where dates are known.
 
     `_data` builds on this module, so it cannot be imported here. The package sets `Events.host` to its `EventsOnHost`.
     """
 
     def remake(self, events: Events, size: int | None = None, **labels: Schedule) -> Events: ...
     def split(self, events: Events, time: Times) -> tuple[Events, Events]: ...
-    def require_one_process(self, events: Events) -> None: ...
 
 
 @split_fields("clock", "until_end", "types", "mask", "sizes", "marks", "cells", "rows")

@@ -11,8 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxproc._core.arrays.indexing import sum_by, take
 from jaxproc._core.distribution.shard_maps import on_each_shard
-from jaxproc._core.loop import converge
-from jaxproc._core.status import Status
+from jaxproc._core.loop import Status, converge
 from jaxproc._core.types import PyTree
 from jaxproc.hawkes._model.events import Events, count_by_type
 from jaxproc.hawkes._model.excitation import scan_kernel_sums

@@ -11,8 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxproc._core.distribution.shard_maps import on_each_shard
-from jaxproc._core.loop import iterate
-from jaxproc._core.status import Status
+from jaxproc._core.loop import Status, iterate
 from jaxproc.hawkes._model.events import Events
 from jaxproc.hawkes._model.likelihood import log_likelihood
 from jaxproc.hawkes._model.params import Params
