@@ -8,8 +8,11 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from jaxproc._core.arrays.chunks import CHUNK_NUMBERS
+from jaxproc._core.xla.code_space import make_room_for_code
 
 jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_disable_most_optimizations", True)  # also for a fixture that comes before the first test
+jax.config.update("jax_traceback_in_locations_limit", 0)  # source lines in compiled code only slow its making
 
 settings.register_profile(
     "seeded",
@@ -39,11 +42,10 @@ def _quick_compilation(request):
     jax.config.update("jax_disable_most_optimizations", request.node.get_closest_marker("heavy") is None)
 
 
-@pytest.fixture(autouse=True, scope="module")
-def _release_compiled_code():
+@pytest.fixture(autouse=True)
+def _room_for_code():
     """Each program maps memory of its own, and the whole suite's would pass Linux's limit for one process."""
-    yield
-    jax.clear_caches()
+    make_room_for_code()
 
 
 @pytest.fixture

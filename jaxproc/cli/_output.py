@@ -33,7 +33,7 @@ class Folder:
     def model(self, model: Any, name: str = "model.npz") -> None:
         model.save(self._new(name))
 
-    def table(self, name: str, columns: Mapping[str, ArrayLike]) -> None:
+    def table(self, name: str, columns: Mapping[str, Any]) -> None:
         text = as_csv(columns)
         # Without a byte-order mark, Excel would garble accents.
         self._write(name, text.encode("utf-8" if text.isascii() else "utf-8-sig"))

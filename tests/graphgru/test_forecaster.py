@@ -12,8 +12,6 @@ from jaxproc import graphgru
 from jaxproc.graphgru._estimators import fitting
 from tests.helpers import assert_close
 
-pytestmark = pytest.mark.heavy
-
 RAIN = graphgru.simulate_rain(16, 900, seed=2)
 TABLE = pd.DataFrame(RAIN.table()).set_index("date")
 EARLY = TABLE[:640]

@@ -44,7 +44,6 @@ def test_microbatches_take_the_same_step(rng, monkeypatch):
 
 
 @pytest.mark.parametrize(("n_nodes", "edges"), [(2048, "attention"), (70_000, "given")])
-@pytest.mark.heavy
 def test_a_large_training_step_fits_in_memory(n_nodes, edges, rng):
     graph = graphgru.nearest_neighbours(rng.random((n_nodes, 2))) if edges == "given" else None
     data = graphgru.as_windows(np.zeros((50, n_nodes), np.float32), 30, 20, graph=graph)

@@ -31,12 +31,17 @@ def simulated(seed=0, params=TRUTH, end=600.0):
     return {"times": times, "types": types, "start": 0.0, "end": end, "n_types": len(params.baseline)}
 
 
-def best_log_likelihood(events, decays):
+def unmarked_excitation(decay, events):
+    """`reference.excitation_by_recursion` for distinct times and no marks, with no loop in Python."""
+    exponents = np.where(events.types[:, None] == np.arange(events.n_types), decay * events.times[:, None], -np.inf)
+    earlier = np.vstack([np.full(events.n_types, -np.inf), np.logaddexp.accumulate(exponents)[:-1]])
+    return decay * np.exp(earlier - decay * events.times[:, None])
+
+
+def best_log_likelihood(events, decays, sums=reference.excitation_by_recursion):
     """The float64 optimum over μ and A at given decays, by SciPy on the reference's sums."""
     decays = np.atleast_1d(decays)
-    features = np.hstack(
-        [np.ones((len(events.times), 1))] + [reference.excitation_by_recursion(b, events) for b in decays]
-    )
+    features = np.hstack([np.ones((len(events.times), 1))] + [sums(decay, events) for decay in decays])
     window = np.full((events.n_types, 1), events.end - events.start)
     masses = np.hstack([window] + [reference.offspring_mass(b, events, events.end) for b in decays])
 

@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from jaxproc import hawkes
 from jaxproc.reference import hawkes as reference
-from tests.hawkes.data import TRUTH, best_log_likelihood, simulated
+from tests.hawkes.data import TRUTH, best_log_likelihood, simulated, unmarked_excitation
 from tests.helpers import assert_close
 
 
@@ -28,6 +28,7 @@ def test_the_optimum_with_the_decay_given_and_learned(seed):
     given, learned = fitted(rows, 1.5), fitted(rows)
     assert given.converged_
     assert learned.converged_
+    assert_close(unmarked_excitation(1.5, exact), reference.excitation_by_recursion(1.5, exact), 1e-10)
     assert given.decay_ == 1.5
     assert given.log_likelihood_ == pytest.approx(best_log_likelihood(exact, 1.5), abs=1e-3)
     assert learned.log_likelihood_ == pytest.approx(reference.log_likelihood(learned.params_, exact), abs=1e-3)
@@ -45,7 +46,7 @@ def test_the_optimum_at_a_million_events(excitation):
     assert model.converged_
     assert model.log_likelihood_ == pytest.approx(reached, abs=0.05)
     nearby = model.decay_ * np.exp(np.array([-1, 1]) * (0.001 if excitation else 0.2))
-    assert reached > max(best_log_likelihood(exact, decay) for decay in nearby) - 0.05
+    assert reached > max(best_log_likelihood(exact, decay, unmarked_excitation) for decay in nearby) - 0.05
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1 / 60, 1e4 / 1.5, 3e7])

@@ -75,7 +75,7 @@ def test_sacramento_gains_from_excitation_only_on_the_true_days(shuffled, real_e
         hawkes.HawkesProcess(schedule="day", **settings)
         .fit(reports[reports.date < "2006-01-25"], time="date", type="beat", text="crimedescr")
         .score(reports, since="2006-01-25")
-        for settings in ({}, {"adjacency": 0})
+        for settings in ({}, {"adjacency": 0, "decay": 1.0})
     )
     assert np.isfinite([excited, poisson]).all()
     assert excited - poisson < 5 if shuffled else excited - poisson >= 30

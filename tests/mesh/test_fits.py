@@ -19,6 +19,12 @@ from tests.mesh.jobs import JOBS, mistakes, whole
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.fixture(autouse=True)
+def _no_compilation_cache(monkeypatch):
+    """On the CPU, JAX's processes wait for each other for ever if one loads a program that another compiles."""
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
+
+
 def run_two(*arguments):
     with socket.create_server(("127.0.0.1", 0)) as free:
         command = [sys.executable, "-m", "tests.mesh.jobs", f"127.0.0.1:{free.getsockname()[1]}"]
