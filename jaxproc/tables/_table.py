@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-import duckdb
 import numpy as np
+lazy import duckdb
 
 from jaxproc._core.inputs.checks import RowError, require_memory
 from jaxproc._core.inputs.labels import as_text
