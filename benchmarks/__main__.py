@@ -53,9 +53,9 @@ def main() -> None:
 
     print(", ".join(f"{name}: {value}" for name, value in report.machine().items()))
     results: list[Result] = []
-    for table, own in groupby(cases, lambda case: case.table):
+    for table, of_table in groupby(cases, lambda case: case.table):
         print(report.heading(table))
-        for case in own:
+        for case in of_table:
             try:
                 for result in measure(case, *((case.quick_sizes, 0.1) if options.quick else (case.sizes, 1.0))):
                     print(report.row(result), flush=True)

@@ -52,8 +52,8 @@ def clicks(size: int) -> Data:
 def fields(sizes: tuple[int, ...], size: int, classes: bool) -> Data:
     """One-hot fields whose categories differ in popularity."""
     rng, n_rows = np.random.default_rng(0), size + HELD_OUT
-    shares = [rng.lognormal(size=own) for own in sizes]
-    ids = np.column_stack([rng.choice(len(own), n_rows, p=own / own.sum()) for own in shares])
+    shares = [rng.lognormal(size=size) for size in sizes]
+    ids = np.column_stack([rng.choice(len(odds), n_rows, p=odds / odds.sum()) for odds in shares])
     ids += np.cumsum([0, *sizes[:-1]])
     X = csr_matrix((np.ones(ids.size), ids.ravel(), len(sizes) * np.arange(n_rows + 1)), (n_rows, sum(sizes)))
     return _planted(X, sizes, classes)

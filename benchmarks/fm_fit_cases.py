@@ -88,7 +88,7 @@ def _fit(source: Source, solver: str, n_iter: int, size: int) -> Job:
         merits = np.array([_merit(data, _modern_fm(data, epochs)) for epochs in range(1, n_iter + 1)])
         epochs = int(np.argmax(merits > merits.max() - _SAME))
         job.rivals["modern-fm"] = partial(_modern_fm, data, 1 + epochs)
-        n_iter = next(own for own in range(1, 100) if _merit(data, _ours(data, solver, own)) >= merits[epochs])
+        n_iter = next(count for count in range(1, 100) if _merit(data, _ours(data, solver, count)) >= merits[epochs])
 
     def check(model: Any) -> None:
         """Too few rows have nothing to teach, but the fit must still do no harm."""
@@ -137,7 +137,7 @@ def _prediction(source: Source, solver: str, size: int) -> Job:
 
     def check(shares: np.ndarray) -> None:
         scores = [reference.predict(w0, w, V, X[:20].toarray()) for w0, w, V in zip(*model.draws_, strict=True)]
-        require_close(shares[:20], np.mean([reference.class_probabilities(own, [0]) for own in scores], 0))
+        require_close(shares[:20], np.mean([reference.class_probabilities(draw, [0]) for draw in scores], 0))
 
     def alike(ours: np.ndarray, theirs: np.ndarray) -> None:
         """The models differ, so only their drift can be compared."""

@@ -32,13 +32,13 @@ def _network(edges: Any, n_nodes: int) -> tuple[graphgru.TrainState, graphgru.Wi
     state = graphgru.train_init(jax.random.key(0), data, graphgru.Design(edges=edges))
     weights = jax.tree.map(lambda part: np.float32(part + rng.normal(0, 0.05, part.shape)), state.weights)
 
-    own = weights["gru"].get("edges")
+    learned = weights["gru"].get("edges")
     if edges == "learned":
-        W: Any = reference.learned_weights(own["logits"])
+        W: Any = reference.learned_weights(learned["logits"])
     elif edges == "low_rank":
-        W = reference.low_rank_weights(own["listen"], own["speak"])
+        W = reference.low_rank_weights(learned["listen"], learned["speak"])
     elif edges == "attention":
-        W = partial(reference.attention_weights, *own["projections"][0], *own["node_vectors"])
+        W = partial(reference.attention_weights, *learned["projections"][0], *learned["node_vectors"])
     elif graph is not None:
         W = csr_array(
             (graph.weight.ravel(), graph.source.ravel(), 8 * np.arange(n_nodes + 1)), (n_nodes,) * 2

@@ -97,7 +97,7 @@ def gradient(n_types: int, width: int, size: int) -> Job:
     value: dict[str, Any] = {"the value alone": partial(hawkes.log_likelihood, params, work.events)}
     kernel = jax.value_and_grad(hawkes.log_likelihood)
     return Job(
-        kernel, (params, work.events), value, lambda own, alone: require_close(own[0], alone), check, None, [*value]
+        kernel, (params, work.events), value, lambda both, alone: require_close(both[0], alone), check, None, [*value]
     )
 
 
@@ -160,8 +160,8 @@ def _covariance(size: int) -> Job:
     def numpy() -> np.ndarray:
         features = work.features()
         ratios = features / (weights[types] * features).sum(1, keepdims=True)
-        by_type = [ratios[types == kind][:, own > 0] for kind, own in enumerate(weights)]
-        return np.sqrt([np.linalg.inv(own.T @ own)[0, 0] for own in by_type])
+        by_type = [ratios[types == kind][:, row > 0] for kind, row in enumerate(weights)]
+        return np.sqrt([np.linalg.inv(block.T @ block)[0, 0] for block in by_type])
 
     def errors(*both: Any) -> jax.Array:
         return hawkes.covariance(*both).standard_errors().baseline

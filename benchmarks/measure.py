@@ -22,8 +22,8 @@ class Unavailable(Exception):
 
 def require_close(ours: Any, theirs: Any, tolerance: float = 1e-4) -> None:
     """Equal leaf by leaf, relative to each leaf's largest entry."""
-    for own, other in zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True):
-        np.testing.assert_allclose(own, other, rtol=0, atol=tolerance * np.abs(other).max(), equal_nan=False)
+    for leaf, other in zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True):
+        np.testing.assert_allclose(leaf, other, rtol=0, atol=tolerance * np.abs(other).max(), equal_nan=False)
 
 
 @dataclass
@@ -118,9 +118,9 @@ def _median_seconds(runs: list[Callable[[], Any]], budget: float) -> list[float]
     """They take turns, so that a busy spell on the machine slows them all."""
     times: list[list[float]] = [[] for _ in runs]
     for number in range(1, _ROUNDS + 1):
-        for run, own in zip(runs, times, strict=True):
-            while len(own) < number or (
-                sum(own) < budget * number / _ROUNDS and len(own) < _MOST_RUNS * number / _ROUNDS
+        for run, taken in zip(runs, times, strict=True):
+            while len(taken) < number or (
+                sum(taken) < budget * number / _ROUNDS and len(taken) < _MOST_RUNS * number / _ROUNDS
             ):
-                own.append(_timed(run)[1])
-    return [statistics.median(own) for own in times]
+                taken.append(_timed(run)[1])
+    return [statistics.median(taken) for taken in times]

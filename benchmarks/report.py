@@ -41,15 +41,16 @@ def heading(table: Table) -> str:
 def row(result: Result) -> str:
     """A ratio is the other's time over ours. That of the first call counts compiling, and is against the fastest."""
     rivals = {
-        name: (_rounded(1e3 * own), f"{_rounded(own / result.seconds)}×") for name, own in result.rival_seconds.items()
+        name: (_rounded(1e3 * seconds), f"{_rounded(seconds / result.seconds)}×")
+        for name, seconds in result.rival_seconds.items()
     }
-    own, costs = _rounded(1e3 * result.seconds), [f"{result.compile_seconds:.1f}", _rounded(result.peak_bytes / 1e6)]
+    ours, costs = _rounded(1e3 * result.seconds), [f"{result.compile_seconds:.1f}", _rounded(result.peak_bytes / 1e6)]
     if result.table == "core":
-        return _line([result.name, f"{result.size:,}", rivals["NumPy"][0], own, rivals["NumPy"][1], *costs])
+        return _line([result.name, f"{result.size:,}", rivals["NumPy"][0], ours, rivals["NumPy"][1], *costs])
     cells = [
         result.name,
         f"{result.size:,}",
-        own,
+        ours,
         *costs,
         "; ".join(f"{name} {ms} ({ratio})" for name, (ms, ratio) in rivals.items()),
     ]
@@ -61,7 +62,7 @@ def row(result: Result) -> str:
 
 def write(results: list[Result], folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    tables = ("\n".join([heading(table), *map(row, own)]) for table, own in groupby(results, lambda own: own.table))
+    tables = ("\n".join([heading(table), *map(row, rows)]) for table, rows in groupby(results, lambda r: r.table))
     (folder / "results.md").write_text("\n".join([*tables, ""]).lstrip(), encoding="utf-8")
     report = {"machine": machine(), "results": [asdict(result) for result in results]}
     (folder / "results.json").write_text(json.dumps(report, indent=1), encoding="utf-8")

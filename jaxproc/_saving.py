@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from jaxproc import __version__
 from jaxproc._core.model_files.atomic import replacing
 from jaxproc._core.model_files.codec import decode, encode
-from jaxproc._core.model_files.schema import Fields, Schema, Schemas, stored
+from jaxproc._core.model_files.schema import Fields, Schema, Schemas
 from jaxproc._core.types import FilePath
 from jaxproc._migrations import FORMAT, migrated
 
@@ -29,7 +29,7 @@ _DAMAGE = BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError, L
 
 
 class Saveable(BaseEstimator):
-    """An estimator that states what its file holds: its settings, and what is named here."""
+    """An estimator that states what its file holds: its settings, what is named here, and what a user adds."""
 
     _saved: ClassVar[Mapping[str, str]]
     """The fitted attributes, from `stored`."""
@@ -79,8 +79,12 @@ class Saveable(BaseEstimator):
             estimator.__dict__.update(attributes)
             return estimator
 
-        settings = stored(" ".join(name for name in cls._get_param_names() if name not in cls._unsaved))
-        return Schema(cls, {**settings, **cls._saved}, cls._unsaved, cls._converted_for_file, build)
+        def write(model: Saveable) -> Fields:
+            added = sorted(vars(model).keys() - {*listed.values(), *cls._unsaved})
+            return {f".{name}": vars(model)[name] for name in added if name[0] != "_"} | model._converted_for_file()
+
+        listed = {name: name for name in cls._get_param_names() if name not in cls._unsaved} | dict(cls._saved)
+        return Schema(cls, listed, cls._unsaved, write, build)
 
 
 def load(path: FilePath) -> Any:

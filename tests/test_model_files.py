@@ -16,6 +16,13 @@ STORED = FOLDER / str(FORMAT)
 MORE_DATA = {"regressor": (FRAME, Y), "ranker": (MATRIX, PAIRS), "forecaster": (SERIES,)}
 
 
+def names_in(node):
+    """Every tag and field name in a header."""
+    if isinstance(node, dict):
+        return {*node, *names_in(list(node.values()))}
+    return {*names_in(entry) for entry in node} if isinstance(node, list) else set()
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_model_answers_the_same_from_every_format_and_from_a_fresh_file(kind, tmp_path):
     for version in range(1, FORMAT + 1):
@@ -28,6 +35,7 @@ def test_a_model_answers_the_same_from_every_format_and_from_a_fresh_file(kind, 
     loaded = type(model).load(tmp_path / "model")
     assert (loaded.get_params(), set(vars(loaded))) == (model.get_params(), set(vars(model)))
     assert set(vars(stored)) == set(vars(model)), "the attributes have changed, so the format has"
+    assert names_in(header_of(tmp_path / "model")) == names_in(header_of(STORED / f"{kind}.npz"))
     assert_close(answers(kind, loaded), answers(kind, model), 0)
     if kind in MORE_DATA:
         resumed = [own.set_params(warm_start=True).fit(*MORE_DATA[kind]) for own in (loaded, model)]
@@ -62,10 +70,28 @@ def test_encoders_and_odd_settings_are_saved(tmp_path):
         loaded.set_params(warm_start=True).fit(MATRIX, PAIRS)
 
 
-def with_header(change, path):
-    with np.load(STORED / "ranker.npz") as archive:
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_users_own_attributes_are_kept_whatever_their_names(kind, tmp_path):
+    """Formats 1 and 2 stored them beside the model's. Format 3 stores some of the model's under these very names."""
+    added = {"note": "v3", "seed": 7, "state": "CA", "checkpoint": [1.5]}
+    header = header_of(FOLDER / "2" / f"{kind}.npz")
+    next(iter(header["model"].values())).update(added)
+    old = jaxproc.load(with_header(header, tmp_path / "old.npz", FOLDER / "2" / f"{kind}.npz"))
+    old.save(tmp_path / "new.npz")
+    for model in old, jaxproc.load(tmp_path / "new.npz"):
+        assert {name: getattr(model, name) for name in added} == added
+        assert_close(answers(kind, model), answers(kind, jaxproc.load(FOLDER / "2" / f"{kind}.npz")), 0)
+
+
+def header_of(path):
+    with np.load(path) as archive:
+        return json.loads(archive["header"].tobytes())
+
+
+def with_header(change, path, source=STORED / "ranker.npz"):
+    with np.load(source) as archive:
         parts = dict(archive)
-    header = json.dumps(json.loads(parts["header"].tobytes()) | change)
+    header = json.dumps(header_of(source) | change)
     np.savez(path, **parts | {"header": np.frombuffer(header.encode(), np.uint8)})
     return path
 

@@ -23,11 +23,6 @@ def renamed(new_tag: str | None = None, /, **new_names: str | None) -> Edit:
 def estimator(**new_names: str | None) -> Edit:
     """`renamed`, for an estimator of format 2, which stored every attribute that it happened to have.
 
-    Its settings and its public results stay. Of its private attributes, only those given a new name do.
+    A user's own attribute stays, and gets a dot in front if it has one of the new names.
     """
-
-    def edit(tag: str, fields: dict[str, Json]) -> Json:
-        dropped = {name: None for name in fields if name.startswith("_") or name == "mesh"}
-        return renamed(**dropped | new_names)(tag, fields)
-
-    return edit
+    return renamed(**{name: f".{name}" for name in new_names.values() if name} | new_names, mesh=None)

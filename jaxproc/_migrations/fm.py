@@ -13,14 +13,15 @@ _rename_attributes = estimator(
     _origin="y_mean",
     _unit="y_scale",
     _ranks="class_ranks",
+    _features=None,
+    _feature_sizes="feature_sizes",
+    _feature_sources="feature_sources",
 )
 
 
 def _estimator(tag: str, fields: dict[str, Json]) -> Json:
-    features = fields["_features"]["Features"]
-    return _rename_attributes(
-        tag, fields | {"feature_sizes": features["sizes"], "feature_sources": features["sources"]}
-    )
+    features = {f"_feature_{name}": value for name, value in fields["_features"]["Features"].items()}
+    return _rename_attributes(tag, fields | features)
 
 
 FROM_FORMAT: dict[int, Migration] = {
@@ -28,7 +29,7 @@ FROM_FORMAT: dict[int, Migration] = {
         "FMClassifier": _estimator,
         "FMRanker": _estimator,
         "FMRegressor": _estimator,
-        "FrameEncoder": estimator(_encodings="encodings", _crosses="cells"),
+        "FrameEncoder": estimator(_encodings="encodings", _crosses="cells", _sizes=None),
         "Run": renamed("Chains"),
         "Scaled": renamed("Standardised"),
         "SGDState": renamed(optimizer=None),

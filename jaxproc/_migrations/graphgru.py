@@ -18,9 +18,9 @@ def _forecaster(tag: str, fields: dict[str, Json]) -> Json:
         "series_": record["series"],
         "covariates_": record["covariates"],
         "n_steps_": run["steps"],
-        "checkpoint": {"Checkpoint": checkpoint},
+        "_run": {"Checkpoint": checkpoint},
     }
-    return estimator(_plan="config", _preparation="preprocessor")(tag, fields | added)
+    return estimator(_plan="config", _preparation="preprocessor", _run="checkpoint", _record=None)(tag, fields | added)
 
 
 def _config(tag: str, fields: dict[str, Json]) -> Json:

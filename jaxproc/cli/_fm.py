@@ -149,13 +149,11 @@ def _targets(table: Table, target: str, options: argparse.Namespace) -> tuple[np
         chosen = y > options.above
     else:
         wanted = replace(table, columns={"--positive": np.array([options.positive], object)})
-        chosen = y == (
-            wanted.numbers("--positive") if numeric and wanted.is_numeric("--positive") else options.positive
-        )
+        as_number = numeric and wanted.is_numeric("--positive")
+        chosen = y == (wanted.numbers("--positive") if as_number else options.positive)
     if chosen.all() or not chosen.any():
-        raise ValueError(
-            f"{'every' if chosen.any() else 'no'} {target} is {options.positive or f'above {options.above}'}"
-        )
+        condition = options.positive or f"above {options.above}"
+        raise ValueError(f"{'every' if chosen.any() else 'no'} {target} is {condition}")
     return known, chosen
 
 

@@ -154,9 +154,7 @@ def intensity_at(params: Params, events: Events, times: ArrayLike) -> np.ndarray
     mass, moment = mark_measure(events)
     lags = np.asarray(times, float)[:, None] - events.times
     overlap = moment @ events.marks.T * events.sizes
-    excited = sum(
-        _kernel(decay, lags) @ (adjacency[:, events.types] * overlap).T for adjacency, decay in _components(params)
-    )
+    excited = sum(_kernel(decay, lags) @ (A[:, events.types] * overlap).T for A, decay in _components(params))
     return mass * np.asarray(params.baseline, float) + excited
 
 

@@ -79,9 +79,8 @@ def counted_dates(numbers: np.ndarray, name: str) -> np.ndarray:
         if len(known) and 1e8 <= known.max() / per_second < 9e9 and known.min() / per_second > -9e9:
             whole = np.floor(np.nan_to_num(numbers)) if numbers.dtype.kind == "f" else numbers
             step = 10**9 // per_second
-            nanoseconds = whole.astype(np.int64) * step + np.round(np.nan_to_num(numbers - whole) * step).astype(
-                np.int64
-            )
+            fraction = np.nan_to_num(numbers - whole)
+            nanoseconds = whole.astype(np.int64) * step + np.round(fraction * step).astype(np.int64)
             return np.where(np.isnan(numbers), np.datetime64("NaT", "ns"), nanoseconds.astype("datetime64[ns]"))
     return numbers
 

@@ -116,3 +116,24 @@ def test_n_classes_is_short_for_a_probit():
     assert fm.as_rows(X[:2], [0, 2], n_classes=3).likelihood == fm.Probit(3)
     with pytest.raises(ValueError, match="n_classes or a likelihood"):
         fm.as_rows(X[:2], [0, 1], n_classes=2, likelihood=fm.Probit())
+
+
+@dataclass(frozen=True)
+class Logistic(fm.Likelihood):
+    n_classes = 2
+
+    def initial(self, rows):
+        return jnp.zeros(()), {"slope": 1.0}
+
+    def deviance(self, scores, y, extra):
+        return 2 * jax.nn.softplus((1 - 2 * y) * extra["slope"] * scores)
+
+    def response(self, scores, extra):
+        return jax.nn.sigmoid(extra["slope"] * jnp.stack([-scores, scores], 1))
+
+
+def test_the_kernels_use_a_likelihood_from_outside_with_its_own_extra_parameters():
+    rows = fm.as_rows([[1, 0], [0, 1]], [1, 0], likelihood=Logistic())
+    params, extra = fm.Params(0.0, np.log([3, 0.5]), np.zeros((2, 1))), {"slope": 2.0}
+    assert_close(fm.predict_proba(params, rows, extra), np.array([[0.1, 0.9], [0.8, 0.2]]), 1e-6)
+    assert_close(fm.loss(params, rows, extra), -np.log([0.9, 0.8]).mean(), 1e-6)

@@ -133,8 +133,8 @@ class Mutable(graphgru.EdgeKind):
 @pytest.mark.parametrize(
     ("edges", "graph", "message"),
     [
-        (Mutable(), None, "a hashable instance"),
-        (Circulant, None, "a hashable instance"),
+        (Mutable(), None, "a hashable EdgeKind"),
+        (Circulant, None, "a hashable EdgeKind"),
         (Circulant(1.0), shifted(1), "does not use a graph"),
         ("learned", -shifted(1), "negative weights"),
         ("given", None, "needs a graph"),

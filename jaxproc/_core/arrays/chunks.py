@@ -73,6 +73,4 @@ def update_chunks[Carry](
 
 
 def _chunk(rows: PyTree, first: Array, length: int) -> PyTree:
-    return jax.tree.map(
-        lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, first, length, allow_negative_indices=False), rows
-    )
+    return jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, first, length, allow_negative_indices=False), rows)

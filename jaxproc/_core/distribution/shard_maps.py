@@ -93,9 +93,7 @@ def _is_shards(node: object) -> bool:
 
 
 def _marked[Tree](tree: Tree, inside: bool) -> Tree:
-    return jax.tree.map(
-        lambda node: replace(node, inside=inside) if _is_shards(node) and node else node, tree, is_leaf=_is_shards
-    )
+    return jax.tree.map(lambda n: replace(n, inside=inside) if _is_shards(n) and n else n, tree, is_leaf=_is_shards)
 
 
 def _laid_out(arrays: PyTree, specs: PyTree, mesh: Mesh) -> PyTree:

@@ -108,9 +108,7 @@ class Shards:
 
     def own_part[Tree](self, tree: Tree) -> Tree:
         """Likewise for a tree, with the whole of the arrays that are not split."""
-        return jax.tree.map(
-            lambda leaf, spec: np.asarray(leaf) if spec == WHOLE else self.own_rows(leaf), tree, specs_of(tree)
-        )
+        return jax.tree.map(lambda x, spec: np.asarray(x) if spec == WHOLE else self.own_rows(x), tree, specs_of(tree))
 
     # In a kernel, under `on_each_shard`.
 

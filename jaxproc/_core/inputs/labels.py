@@ -12,9 +12,7 @@ LATITUDE_NAMES, LONGITUDE_NAMES = ("lat", "latitude"), ("lon", "long", "lng", "l
 def is_missing(values: np.ndarray) -> np.ndarray:
     """True for None, NaN, NaT and pandas' NA."""
     if values.dtype.kind == "O":
-        return np.array(
-            [type(value) is not str and (value is None or _differs_from_itself(value)) for value in values], bool
-        )
+        return np.array([type(value) is not str and _is_null(value) for value in values], bool)
     return np.isnan(values) if values.dtype.kind in "fmM" else np.zeros(values.shape, bool)
 
 
@@ -50,6 +48,6 @@ def plain_labels(names: Iterable[Label]) -> list[Label]:
     return [name if type(name) in (str, bool, int, float) else as_text(name) for name in names]
 
 
-def _differs_from_itself(value: object) -> bool:
+def _is_null(value: object) -> bool:
     same = value == value
-    return not (isinstance(same, bool | np.bool_) and same)
+    return value is None or not (isinstance(same, bool | np.bool_) and same)

@@ -35,8 +35,10 @@ class Schema[Value]:
         return plain if self.write is None else plain | self.write(value)
 
     def built_from(self, fields: Fields) -> Value | None:
-        by_attribute = {self.attributes[name]: value for name, value in fields.items()} | dict.fromkeys(self.unsaved)
-        return self.cls(**by_attribute) if self.build is None else self.build(by_attribute)
+        """A name that is not listed is a user's own attribute. A dot in front keeps it apart from the listed ones."""
+        named = {self.attributes.get(name, name.removeprefix(".")): value for name, value in fields.items()}
+        named |= dict.fromkeys(self.unsaved)
+        return self.cls(**named) if self.build is None else self.build(named)
 
 
 type Schemas = Mapping[str, Schema[Any]]

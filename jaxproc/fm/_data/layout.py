@@ -48,7 +48,7 @@ def lay_out(
         return [_shape_group(classes, squares, *shard, broad, ones) for shard in zip(chosen, sqrt_weights, strict=True)]
 
     if sparse:
-        broad, single, narrow = _group_by_shape(matrices[0] if len(matrices) == 1 else csc_array(X), fields, processes)
+        broad, single, narrow = _by_shape(matrices[0] if len(matrices) == 1 else csc_array(X), fields, processes)
         groups = [group(classes, True) for classes in broad] + ([singles(np.concatenate(single))] if single else [])
         groups += [group(classes, False) for classes in narrow]
     else:
@@ -56,9 +56,7 @@ def lay_out(
     return list(map(Layout, zip(*groups, strict=True), sqrt_weights))
 
 
-def _group_by_shape(
-    X: csc_array, fields: np.ndarray, processes: Processes
-) -> tuple[list[Classes], Classes, list[Classes]]:
+def _by_shape(X: csc_array, fields: np.ndarray, processes: Processes) -> tuple[list[Classes], Classes, list[Classes]]:
     """The groups of broad classes, the broad single columns, and the groups of narrow classes."""
     counts, n_rows = processes.sum((np.diff(X.indptr).astype(np.int64), X.shape[0]))
     kinds: dict[str, Classes] = defaultdict(list)

@@ -3,18 +3,20 @@
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
-from numpy.typing import ArrayLike
 
 from jaxproc._core.distribution.shard_maps import on_each_shard, rows_on_each_shard
+from jaxproc._core.types import ArrayLike, PyTree
+from jaxproc.fm._model.likelihoods import Likelihood, Probit
 from jaxproc.fm._model.predict import Params, predict
-from jaxproc.fm._model.probit import Cutpoints, class_probabilities
 from jaxproc.fm._model.rows import Rows
 
 
 @jax.jit
 @rows_on_each_shard
 def predict_proba(params: Params, rows: Rows, cutpoints: ArrayLike | None = None) -> Float[Array, "n classes"]:
-    """Each class's probability under the probit model: P(y = c) = Φ(cutpoints[c] − ŷ) − Φ(cutpoints[c − 1] − ŷ).
+    """Each class's probability under the rows' likelihood, or if that has no classes, under the probit.
+
+    The probit's is P(y = c) = Φ(cutpoints[c] − ŷ) − Φ(cutpoints[c − 1] − ŷ).
 
     Args:
         params: The model.
@@ -24,8 +26,10 @@ def predict_proba(params: Params, rows: Rows, cutpoints: ArrayLike | None = None
     Returns:
         (n, classes) probabilities.
     """
-    scores = predict(params, rows)
-    return jnp.stack(class_probabilities(scores, _cutpoints(cutpoints, rows, scores)), 1)
+    scores, likelihood = predict(params, rows), rows.likelihood
+    if likelihood.n_classes is None:
+        likelihood = Probit() if cutpoints is None else Probit(1 + jnp.asarray(cutpoints).size)
+    return likelihood.response(scores, _extra_parameters(likelihood, cutpoints, scores))
 
 
 @jax.jit
@@ -49,13 +53,16 @@ def loss(params: Params, rows: Rows, cutpoints: ArrayLike | None = None) -> Floa
         2.0
     """
     scores = predict(params, rows)
+    extra = _extra_parameters(rows.likelihood, cutpoints, scores)
     y = rows.targets if scores.ndim == 1 else None  # a pair's order is its target
-    weighted = rows.masked_weights * rows.likelihood.deviance(scores, y, _cutpoints(cutpoints, rows, scores))
+    weighted = rows.masked_weights * rows.likelihood.deviance(scores, y, extra)
     return rows.shards.sum(weighted.sum()) / rows.total_weight / rows.likelihood.deviance_per_loss
 
 
-def _cutpoints(given: ArrayLike | None, rows: Rows, scores: Array) -> Cutpoints:
+def _extra_parameters(likelihood: Likelihood, given: PyTree, scores: Array) -> PyTree:
+    if not isinstance(likelihood, Probit):
+        return given
     cutpoints = jnp.zeros(1, scores.dtype) if given is None else jnp.asarray(given, scores.dtype)
-    if rows.likelihood.n_classes not in (None, cutpoints.size + 1):
-        raise ValueError(f"the rows have {rows.likelihood.n_classes} classes, so give the cutpoints between them")
+    if likelihood.n_classes != cutpoints.size + 1:
+        raise ValueError(f"the rows have {likelihood.n_classes} classes, so give the cutpoints between them")
     return cutpoints

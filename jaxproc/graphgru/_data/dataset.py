@@ -13,7 +13,7 @@ from jaxproc._core.types import Label
 from jaxproc.graphgru._data.series import Series, SeriesLike, as_series, require_room
 from jaxproc.graphgru._data.timeline import show
 
-type Rows = SeriesLike | None
+type Data = SeriesLike | None
 """None stands for the fitted ones."""
 
 
@@ -43,7 +43,7 @@ class Dataset(NamedTuple):
         origins = np.arange(first, end - horizon + 1)
         return origins[seen[origins + horizon] > seen[origins]]
 
-    def conformed(self, series: Rows, covariates: Rows, horizon: int) -> Dataset:
+    def conformed(self, series: Data, covariates: Data, horizon: int) -> Dataset:
         """Other readings, with this dataset's stations, variables and timeline. Dated covariates add to its own."""
         fitted, known = self
         other = fitted if series is None else _matched(_read_beside(series, fitted), fitted)
@@ -62,14 +62,14 @@ class Dataset(NamedTuple):
             )
         return Dataset(other, _merged(given, known) if given.dated else given)
 
-    def extended(self, series: Rows, covariates: Rows, horizon: int) -> Dataset:
+    def extended(self, series: Data, covariates: Data, horizon: int) -> Dataset:
         """For a warm start: dated readings join these, and others replace them."""
         other, known = self.conformed(series, covariates, horizon)
         dataset = Dataset(_merged(other, self.series) if other.dated else other, known)
         dataset.require_covariates(dataset.series.first, dataset.series.end)
         return dataset
 
-    def and_later(self, series: Rows, covariates: Rows, window: int, horizon: int) -> tuple[Dataset, np.ndarray | None]:
+    def and_later(self, series: Data, covariates: Data, window: int, horizon: int) -> tuple[Dataset, np.ndarray | None]:
         """This dataset and then the later rows of a series, and the origins whose targets are all later, if any."""
         (other, known), fitted = self.conformed(series, covariates, horizon), self.series
         first = len(fitted.values)

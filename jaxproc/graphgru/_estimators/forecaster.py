@@ -18,7 +18,7 @@ from jaxproc._core.model_files.schema import Fields, stored
 from jaxproc._core.types import ArrayLike, Frame, Label, MatrixLike, Seed, seed_of
 from jaxproc._core.xla.code_space import make_room_for_code
 from jaxproc._saving import Saveable
-from jaxproc.graphgru._data.dataset import Dataset, Rows, as_covariates
+from jaxproc.graphgru._data.dataset import Data, Dataset, as_covariates
 from jaxproc.graphgru._data.preprocessing import Preprocessor, fit_preprocessor
 from jaxproc.graphgru._data.processes import require_identical
 from jaxproc.graphgru._data.series import Series, SeriesLike, as_series
@@ -226,7 +226,7 @@ class Forecaster(Saveable):
         check_is_fitted(self)
         return self._checkpoint.shrinkage[:, 0, :, 0].astype(float)
 
-    def predict(self, history: Rows = None, covariates: Rows = None) -> Any:
+    def predict(self, history: Data = None, covariates: Data = None) -> Any:
         """Forecast the mean, or with `loss="absolute"` the median.
 
         Args:
@@ -239,7 +239,7 @@ class Forecaster(Saveable):
         series, outputs = self._outputs(history, covariates)
         return series.continued(outputs[..., 0])
 
-    def predict_quantiles(self, history: Rows = None, covariates: Rows = None) -> dict[float, Any]:
+    def predict_quantiles(self, history: Data = None, covariates: Data = None) -> dict[float, Any]:
         """Forecast each level in `quantiles`. They never cross.
 
         Args:
@@ -253,7 +253,7 @@ class Forecaster(Saveable):
         levels = enumerate(self._config.design.quantiles, 1)
         return {level: series.continued(outputs[..., place]) for place, level in levels}
 
-    def predict_interval(self, history: Rows = None, covariates: Rows = None, level: float = 0.8) -> tuple[Any, Any]:
+    def predict_interval(self, history: Data = None, covariates: Data = None, level: float = 0.8) -> tuple[Any, Any]:
         """Forecast a central band.
 
         Args:
@@ -271,7 +271,7 @@ class Forecaster(Saveable):
             raise ValueError(f"a band of {level} needs a fit with quantiles={tails}; this one has {tuple(learned)}")
         return learned[tails[0]], learned[tails[1]]
 
-    def outlook(self, history: Rows = None, covariates: Rows = None) -> Outlook:
+    def outlook(self, history: Data = None, covariates: Data = None) -> Outlook:
         """The point forecast and the quantiles at once.
 
         Args:
@@ -287,7 +287,7 @@ class Forecaster(Saveable):
         by_level = dict(zip(self._config.design.quantiles, quantiles, strict=True))
         return Outlook(past, series.values[-window:], future, point, by_level)
 
-    def backtest(self, series: Rows = None, covariates: Rows = None) -> Backtest:
+    def backtest(self, series: Data = None, covariates: Data = None) -> Backtest:
         """Score every forecast whose targets come after the fitted rows (rolling origins), beside three baselines.
 
         Args:
@@ -309,7 +309,7 @@ class Forecaster(Saveable):
         tasks = [Task(values.copy(), n_training, n_fitted, config.window, config.horizon) for values in by_variable]
         return score(whole, tasks, config.design.quantiles, forecasts)
 
-    def edge_weights(self, history: Rows = None, covariates: Rows = None) -> np.ndarray:
+    def edge_weights(self, history: Data = None, covariates: Data = None) -> np.ndarray:
         """The first layer's graph, as a dense matrix.
 
         Args:
@@ -325,7 +325,7 @@ class Forecaster(Saveable):
         data = self._last_window(history, covariates)[1]
         return np.asarray(edge_weights(self._checkpoint.weights, config.design, data), float)
 
-    def strongest_edges(self, top: int = 3, history: Rows = None, covariates: Rows = None) -> Edges:
+    def strongest_edges(self, top: int = 3, history: Data = None, covariates: Data = None) -> Edges:
         """The edges into each station that have the greatest absolute weight.
 
         Args:
@@ -397,7 +397,7 @@ class Forecaster(Saveable):
     def _batch_size(self, data: Windows) -> int:
         return self.batch_size or int(np.clip(2 ** np.round(np.log2(3000 / data.values.shape[1])), 4, 32))
 
-    def _last_window(self, history: Rows, covariates: Rows) -> tuple[Dataset, Windows]:
+    def _last_window(self, history: Data, covariates: Data) -> tuple[Dataset, Windows]:
         dataset, config = self._dataset().conformed(history, covariates, self._config.horizon), self._config
         if len(dataset.series.values) < config.window:
             raise ValueError(f"the history has {len(dataset.series.values)} steps, but the window is {config.window}")
@@ -411,7 +411,7 @@ class Forecaster(Saveable):
             raise FloatingPointError("the forecast is not finite: the history has values far beyond the fitted ones")
         return self._preprocessor.unscaled(outputs)
 
-    def _outputs(self, history: Rows, covariates: Rows) -> tuple[Series, np.ndarray]:
+    def _outputs(self, history: Data, covariates: Data) -> tuple[Series, np.ndarray]:
         dataset, data = self._last_window(history, covariates)
         dataset.require_covariates(dataset.series.end, dataset.series.end + data.horizon)
         return dataset.series, self._forecast(data, data.origins[:1])[0]

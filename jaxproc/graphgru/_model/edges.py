@@ -267,5 +267,5 @@ def edge_kind(edges: str | EdgeKind) -> EdgeKind:
     kind = _KINDS.get(edges) if isinstance(edges, str) else edges
     if not (isinstance(kind, EdgeKind) and isinstance(kind, Hashable)) or isinstance(kind, type):
         names = ", ".join(map(repr, _KINDS))
-        raise ValueError(f"edges is {edges!r}; it must be one of {names}, or a hashable instance of an EdgeKind")
+        raise ValueError(f"edges is {edges!r}; it must be one of {names}, a hashable EdgeKind, or in a fit 'auto'")
     return kind

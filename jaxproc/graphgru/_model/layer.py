@@ -94,7 +94,7 @@ class GraphGRU(nnx.Module):
         """
         states = jnp.asarray(x)
         if self.takes_graph != (graph is not None):
-            raise ValueError("a graph must be passed if, and only if, the model was made with edges='given'")
+            raise ValueError("a graph must be passed if, and only if, the model's edges take one, as edges='given' do")
         if self.edges is not None and states.shape[2:3] != (self.n_nodes,):
             raise ValueError(f"x must be (batch, time, {self.n_nodes} nodes, features), not {states.shape}")
         starts = [None] * len(self.layers) if hidden is None else jnp.asarray(hidden)

@@ -24,7 +24,7 @@ MAX_TYPES = 10_000
 type Column = npt.ArrayLike | None
 """A value for each event, if there is one."""
 
-type Edge = Times | Mapping[Any, Times] | None
+type Bound = Times | Mapping[Any, Times] | None
 """One time, or one for each sequence. None is the first event's, or the last's."""
 
 
@@ -33,8 +33,8 @@ def as_events(
     types: Column = None,
     marks: MatrixLike | None = None,
     sizes: Column = None,
-    start: Edge = None,
-    end: Edge = None,
+    start: Bound = None,
+    end: Bound = None,
     n_types: int | None = None,
     mark_measure: MarkMeasure = "empirical",
     *,
@@ -71,9 +71,8 @@ def as_events(
     """
     shards = Shards.of(mesh)
     with shards.processes.together():
-        log = read_events(
-            times, types, marks, sizes, start, end, n_types, mark_measure, sequences, similarity, time_unit
-        )
+        options = n_types, mark_measure, sequences, similarity, time_unit
+        log = read_events(times, types, marks, sizes, start, end, *options)
         return aligned_across(log, shards.processes).to_events(shards=shards)
 
 
@@ -126,8 +125,8 @@ def read_events(
     types: Column = None,
     marks: MatrixLike | None = None,
     sizes: Column = None,
-    start: Edge = None,
-    end: Edge = None,
+    start: Bound = None,
+    end: Bound = None,
     n_types: int | None = None,
     mark_measure: MarkMeasure = "empirical",
     sequences: Column = None,
@@ -150,8 +149,8 @@ def read_events(
     dtype = float_dtype(times.dtype)
     types, type_names, n_types = _read_types(types, n_types, len(times))
     sequence, sequence_names = _read_sequences(sequences, start, end, len(times))
-    starts = _read_edge(start, "start", times, sequence, sequence_names)
-    ends = _read_edge(end, "end", times, sequence, sequence_names)
+    starts = _bounds(start, "start", times, sequence, sequence_names)
+    ends = _bounds(end, "end", times, sequence, sequence_names)
     lengths = elapsed(ends, starts, time_unit)
     for place in np.flatnonzero(~(lengths > 0))[:1]:
         which = "" if sequence_names is None else f" of sequence {sequence_names.tolist()[place]!r}"
@@ -230,7 +229,7 @@ def _read_ids(values: npt.ArrayLike, name: str, n_events: int) -> tuple[np.ndarr
     return values.astype(np.int64, copy=False), None
 
 
-def _read_sequences(sequences: Column, start: Edge, end: Edge, n_events: int) -> tuple[np.ndarray, np.ndarray | None]:
+def _read_sequences(sequences: Column, start: Bound, end: Bound, n_events: int) -> tuple[np.ndarray, np.ndarray | None]:
     """Each event's window, and the windows' names. The windows that are given say which sequences exist."""
     if sequences is None:
         return np.zeros(n_events, np.int32), None
@@ -246,13 +245,13 @@ def _read_sequences(sequences: Column, start: Edge, end: Edge, n_events: int) ->
 
 
 def _by_sequence(edge: Any) -> dict[Label, Times] | None:
-    """An `Edge` that has a time for each sequence, by name. A pandas series has `items`, but is no `Mapping`."""
+    """An `Bound` that has a time for each sequence, by name. A pandas series has `items`, but is no `Mapping`."""
     if hasattr(edge, "items"):
         return dict(edge.items())
     return dict(enumerate(edge)) if np.ndim(edge) == 1 else None
 
 
-def _read_edge(edge: Edge, name: str, times: np.ndarray, sequence: np.ndarray, names: np.ndarray | None) -> np.ndarray:
+def _bounds(edge: Bound, name: str, times: np.ndarray, sequence: np.ndarray, names: np.ndarray | None) -> np.ndarray:
     count = 1 if names is None else len(names)
     if edge is None:
         if not len(times) or (count > 1 and np.bincount(sequence, minlength=count).min() == 0):

@@ -84,9 +84,7 @@ class MarkEncoder(TransformerMixin, Saveable):
         if not self._names():
             raise ValueError("name at least one column as marks, text or coords")
         columns = {name: column(frame, name) for name in _listed(self.marks)}
-        self.vector_columns_ = [
-            name for name, values in columns.items() if _has_fractions(values) and not is_categorical(frame, name)
-        ]
+        self.vector_columns_ = [name for name in columns if _has_fractions(frame, name)]
         self.categories_ = {
             name: encode(values[~is_missing(values)])[1].tolist()
             for name, values in columns.items()
@@ -150,8 +148,9 @@ def _listed(names: Names | None) -> list[str]:
     return [names] if isinstance(names, str) else [] if names is None else list(names)
 
 
-def _has_fractions(values: np.ndarray) -> bool:
-    return values.dtype.kind == "f" and bool((np.nan_to_num(values) % 1).any())
+def _has_fractions(frame: Frame, name: str) -> bool:
+    values = column(frame, name)
+    return values.dtype.kind == "f" and not is_categorical(frame, name) and bool((np.nan_to_num(values) % 1).any())
 
 
 def _vectorizer(frame: Frame, name: str) -> TfidfVectorizer:

@@ -12,7 +12,7 @@ from jaxproc._core.inputs.checks import require
 from jaxproc._core.inputs.frames import column, is_frame, numbers
 from jaxproc._core.inputs.labels import encode, is_missing
 from jaxproc._core.types import Frame, Matrix
-from jaxproc.hawkes._data.arrays import Edge, read_events
+from jaxproc.hawkes._data.arrays import Bound, read_events
 from jaxproc.hawkes._data.encoder import MarkEncoder
 from jaxproc.hawkes._data.event_log import EventLog
 from jaxproc.hawkes._data.processes import log_of
@@ -31,7 +31,7 @@ class Columns:
     sequence: str | None
     encoder: MarkEncoder | None
 
-    def read(self, frame: Frame, start: Edge, end: Edge, time_unit: str | None) -> EventLog:
+    def read(self, frame: Frame, start: Bound, end: Bound, time_unit: str | None) -> EventLog:
         types = names = None
         if self.type is not None:  # in a frame, numbers are names too: districts 1 to 6 are six types
             values = column(frame, self.type)
@@ -53,7 +53,7 @@ def shards_of(events: EventsLike) -> Shards:
     return events.shards if isinstance(events, Events) else ONE_DEVICE
 
 
-def read_log(data: Any, columns: Columns | None, start: Edge, end: Edge, unit: str | None, shards: Shards) -> EventLog:
+def as_log(data: Any, columns: Columns | None, start: Bound, end: Bound, unit: str | None, shards: Shards) -> EventLog:
     if is_prepared(data):
         if any(option is not None for option in (start, end, unit)):
             raise ValueError("Events have their own window and time unit; give those to as_events")

@@ -85,9 +85,8 @@ def check_fittable(log: EventLog, processes: Processes) -> int:
     if not n_events:
         raise ValueError("there are no events to fit")
     if log.n_types > 100 and (n_types := np.count_nonzero(processes.sum(log.counts))) > max(100, n_events / 2):
-        raise ValueError(
-            f"{n_events:,} events have {n_types:,} types. A column of ids is no type; a fine category suits marks"
-        )
+        advice = "A column of ids is no type; a fine category suits marks"
+        raise ValueError(f"{n_events:,} events have {n_types:,} types. {advice}")
     tied = np.count_nonzero(gaps == 0) / max(len(gaps), 1)
     if len(gaps) >= 50 and 0.25 < tied < 1 and (step := gaps[gaps > 0].min()) > gaps.mean() / 2:
         warnings.warn(

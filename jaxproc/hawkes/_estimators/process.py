@@ -21,10 +21,10 @@ from jaxproc._core.model_files.schema import Fields, stored
 from jaxproc._core.types import Frame, Label, PyTree, Seed
 from jaxproc._core.xla.code_space import make_room_for_code
 from jaxproc._saving import Saveable
-from jaxproc.hawkes._data.arrays import Edge
+from jaxproc.hawkes._data.arrays import Bound
 from jaxproc.hawkes._data.encoder import MarkEncoder, Names
 from jaxproc.hawkes._data.event_log import EventLog
-from jaxproc.hawkes._data.frames import Columns, EventsLike, is_prepared, read_log, shards_of
+from jaxproc.hawkes._data.frames import Columns, EventsLike, as_log, is_prepared, shards_of
 from jaxproc.hawkes._data.processes import aligned_across, kept_after_fit, local_shards, require_shared_marks
 from jaxproc.hawkes._data.times import as_duration, as_times, elapsed, later
 from jaxproc.hawkes._estimators.checks import Held, check_fittable, checked_constraints, checked_kernel
@@ -124,8 +124,8 @@ class HawkesProcess(Saveable):
         coords: Sequence[str] = (),
         size: str | None = None,
         sequence: str | None = None,
-        start: Edge = None,
-        end: Edge = None,
+        start: Bound = None,
+        end: Bound = None,
         time_unit: str | None = None,
     ) -> HawkesProcess:
         """Fit to events.
@@ -157,7 +157,7 @@ class HawkesProcess(Saveable):
             elif y is not None or marked or any(name is not None for name in (time, type, size, sequence)):
                 raise ValueError("column names are for a frame; give arrays of types, marks or sizes to as_events")
             listed = is_prepared(events) and not isinstance(events, Events)
-            log = aligned_across(read_log(events, columns, start, end, time_unit, shards), shards.processes, listed)
+            log = aligned_across(as_log(events, columns, start, end, time_unit, shards), shards.processes, listed)
             log = log if self.schedule is None else log.with_labels(schedule=self.schedule)
             n_events = check_fittable(log, shards.processes)
             make_room_for_code()
@@ -259,7 +259,7 @@ class HawkesProcess(Saveable):
         counts = (self._diagnostics or self._log).counts
         return summarise(self, self._log, counts, (estimates, errors, *self.intervals()))
 
-    def as_events(self, events: EventsLike | None = None, *, start: Edge = None, end: Edge = None) -> Events:
+    def as_events(self, events: EventsLike | None = None, *, start: Bound = None, end: Bound = None) -> Events:
         """Read events with this model's types, mark columns, schedule and time unit.
 
         Args:
@@ -288,7 +288,7 @@ class HawkesProcess(Saveable):
         return {"time": times, "type": self.types_[log.types[order]], "sequence": names}
 
     def score(
-        self, events: EventsLike, y: None = None, *, since: Times | None = None, start: Edge = None, end: Edge = None
+        self, events: EventsLike, y: None = None, *, since: Times | None = None, start: Bound = None, end: Bound = None
     ) -> float:
         """The log-likelihood of events, summed in float64.
 
@@ -517,7 +517,7 @@ class HawkesProcess(Saveable):
         return log.to_bucketed_events(local_shards(self.mesh) if split else ONE_DEVICE)
 
     def _conform(
-        self, events: EventsLike | None, start: Edge = None, end: Edge = None, shards: Shards = ONE_DEVICE
+        self, events: EventsLike | None, start: Bound = None, end: Bound = None, shards: Shards = ONE_DEVICE
     ) -> EventLog:
         """The events, read and numbered as the training events were."""
         check_is_fitted(self)
@@ -529,7 +529,7 @@ class HawkesProcess(Saveable):
                 raise ValueError("a model fitted across processes keeps no events; pass the events to use")
             return training
         unit = None if is_prepared(events) else training.labels.time_unit
-        log = read_log(events, self._columns, start, end, unit, shards)
+        log = as_log(events, self._columns, start, end, unit, shards)
         if training.n_types > 1 and log.n_types == 1 and not (is_prepared(events) or is_frame(events)):
             raise ValueError(f"the model has {training.n_types} types, so give each event's type, through as_events")
         log.require_like(training, "these events and the training events")
