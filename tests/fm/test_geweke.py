@@ -1,6 +1,8 @@
 """Geweke's (2004) joint-distribution test: drawing y from the model, then a Gibbs step, keeps the prior."""
 
 from dataclasses import replace
+from functools import cache
+from unittest.mock import patch
 
 import jax
 import jax.numpy as jnp
@@ -36,7 +38,9 @@ def statistics(params, cutpoints, alpha):
     return [w0, *w.T, *V[..., 1].T, *products, *([alpha] if cutpoints is None else cutpoints.T[1:])]
 
 
-def least_p_value(n_classes):
+@cache
+def sampler(n_classes):
+    """Its two faults are arguments, so that the runs with and without them share one program."""
     rows = fm.as_rows(X, np.zeros(len(X)), n_classes=n_classes, groups=GROUPS)
 
     def step(state, key):
@@ -45,13 +49,27 @@ def least_p_value(n_classes):
         y = y if n_classes is None else jnp.searchsorted(state.cutpoints, y, method="compare_all")
         return fm.gibbs_step.__wrapped__(for_step, state, replace(rows, y=y))[0], None
 
+    @jax.vmap
     def chain(key, params, cutpoints, alpha):
         state = fm.gibbs_init(key, rows, RANK, PRIOR, warm_up=0)
         state = state._replace(params=params, cutpoints=cutpoints, noise_precision=alpha)
         return jax.lax.scan(step, state, jax.random.split(key, STEPS))[0][:3]
 
+    @jax.jit
+    def run(start, shape_error, hastings):
+        gamma, log_density = gibbs._gamma, _Newton.log_density
+        with (
+            patch.object(gibbs, "_gamma", lambda normals, shape: gamma(normals, shape + shape_error)),
+            patch.object(_Newton, "log_density", lambda *both: jnp.where(hastings, log_density(*both), 0)),
+        ):
+            return chain(jax.random.split(jax.random.key(0), CHAINS), *start)
+
+    return run
+
+
+def least_p_value(n_classes, shape_error=0.0, hastings=True):
     start = from_prior(0, n_classes)
-    ends = jax.device_get(jax.jit(jax.vmap(chain))(jax.random.split(jax.random.key(0), CHAINS), *start))
+    ends = jax.device_get(sampler(n_classes)(start, shape_error, hastings))
     moved = [abs(stats.spearmanr(a, b).statistic) for a, b in zip(statistics(*start), statistics(*ends), strict=True)]
     assert max(moved) < 0.9
     pairs = zip(statistics(*ends), statistics(*from_prior(1, n_classes)), strict=True)
@@ -63,12 +81,9 @@ def test_the_sampler_keeps_the_joint_distribution(n_classes):
     assert least_p_value(n_classes) > 1e-3
 
 
-def test_a_wrong_gamma_shape_is_caught(monkeypatch):
-    right = gibbs._gamma
-    monkeypatch.setattr(gibbs, "_gamma", lambda normals, shape: right(normals, shape + 0.5))
-    assert least_p_value(None) < 1e-6
+def test_a_wrong_gamma_shape_is_caught():
+    assert least_p_value(None, shape_error=0.5) < 1e-6
 
 
-def test_a_missing_hastings_correction_is_caught(monkeypatch):
-    monkeypatch.setattr(_Newton, "log_density", lambda *_: 0)
-    assert least_p_value(4) < 1e-6
+def test_a_missing_hastings_correction_is_caught():
+    assert least_p_value(4, hastings=False) < 1e-6

@@ -75,8 +75,10 @@ def training_step(mesh, part):
 
 
 def forecaster_fit(mesh, _):
-    series = np.sin(np.arange(80)[:, None] / 3 - np.arange(3))
-    model = graphgru.Forecaster(6, 2, hidden_size=4, batch_size=6, max_steps=5, random_state=0, mesh=mesh).fit(series)
+    """In the shapes of `training_step`, whose compiled code it shares."""
+    series, known = np.sin(np.arange(80)[:, None] / 3 - np.arange(5)), np.cos(np.arange(83)[:, None] / [2, 5])
+    model = graphgru.Forecaster(6, 3, hidden_size=4, batch_size=7, max_steps=5, random_state=0, mesh=mesh)
+    model.fit(series, covariates=known)
     return model, [model.predict(), model.history_["validation_loss"]]
 
 
