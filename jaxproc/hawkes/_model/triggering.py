@@ -193,7 +193,8 @@ def as_kernel(decay: Any) -> TriggeringKernel:
 
 
 def count_adjacencies(kernel: TriggeringKernel, n_coordinates: int) -> int:
-    decays, weights = jax.eval_shape(kernel.mixture, jax.ShapeDtypeStruct((n_coordinates,), np.float32))
+    """Through the class's function, whose trace JAX remembers. A bound method would be traced at every fit."""
+    decays, weights = jax.eval_shape(type(kernel).mixture, kernel, np.zeros(n_coordinates, np.float32))
     return len(decays) if weights is None else 1
 
 
