@@ -6,7 +6,6 @@ It reads pickled requests on standard input, and answers each on standard output
 
 import pickle
 import sys
-import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -55,7 +54,6 @@ def _start(times: list[np.ndarray], end: float) -> tuple[np.ndarray, np.ndarray]
 
 def _serve() -> None:
     """A request with arguments prepares the job of that name, and one without runs it."""
-    warnings.simplefilter("ignore")
     answers, sys.stdout = sys.stdout.buffer, sys.stderr
     jobs = {}
     while sys.stdin.buffer.peek():  # type: ignore[union-attr]

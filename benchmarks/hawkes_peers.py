@@ -69,7 +69,7 @@ def _ask(job: str, arguments: tuple[object, ...]) -> float:
 @cache
 def _older_python() -> Any:
     program = Path(__file__).with_name("hawkes_older_peers.py")
-    return Popen([os.environ[_OLDER_PYTHON], program], stdin=PIPE, stdout=PIPE)
+    return Popen([os.environ[_OLDER_PYTHON], "-Wignore", program], stdin=PIPE, stdout=PIPE)
 
 
 def _by_type(events: Events) -> list[np.ndarray]:

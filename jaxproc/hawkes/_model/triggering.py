@@ -4,6 +4,7 @@ Each is a mixture of exponentials, g(t) = Σₖ wₖ·βₖ·exp(−βₖt), so 
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
@@ -193,8 +194,12 @@ def as_kernel(decay: Any) -> TriggeringKernel:
 
 
 def count_adjacencies(kernel: TriggeringKernel, n_coordinates: int) -> int:
-    """Through the class's function, whose trace JAX remembers. A bound method would be traced at every fit."""
-    decays, weights = jax.eval_shape(type(kernel).mixture, kernel, np.zeros(n_coordinates, np.float32))
+    return _count_adjacencies(jax.tree.structure(jax.tree.map(lambda _: None, kernel)), n_coordinates)
+
+
+@cache  # tracing would add a fifth to the time of a small fit
+def _count_adjacencies(kernel: jax.tree_util.PyTreeDef, n_coordinates: int) -> int:
+    decays, weights = jax.eval_shape(kernel.unflatten([]).mixture, np.zeros(n_coordinates, np.float32))
     return len(decays) if weights is None else 1
 
 
