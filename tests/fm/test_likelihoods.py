@@ -85,8 +85,14 @@ def test_a_members_methods_agree_with_its_deviance(rows):
         assert_close(-2 * np.log(response[np.arange(len(rows)), rows.y]), deviances, 1e-4)
 
 
-@pytest.mark.parametrize("solver", ["als", "mcmc", "sgd"])
-def test_every_solver_finds_planted_tastes_with_a_member(solver, rows):
+@pytest.mark.parametrize(
+    ("rows", "solver"),
+    [*((member, "als") for member in MEMBERS), (Poisson(), "mcmc"), (Poisson(), "sgd")],
+    indirect=["rows"],
+    ids=str,
+)
+def test_a_solver_finds_planted_tastes_with_a_member(solver, rows):
+    """The estimators' tests run the other solvers with the built-in members."""
     init, step = {
         "als": (fm.als_init, lambda key, state, rows: fm.als_step(state, rows)),
         "mcmc": (fm.gibbs_init, fm.gibbs_step),
