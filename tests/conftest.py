@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 from jaxproc._core.arrays.chunks import CHUNK_NUMBERS
 from jaxproc._core.xla.code_space import make_room_for_code
 
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or the first worker would take most of a GPU's memory
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_disable_most_optimizations", True)  # also for a fixture that comes before the first test
 jax.config.update("jax_traceback_in_locations_limit", 0)  # source lines in compiled code only slow its making

@@ -5,7 +5,7 @@ import doctest
 import enum
 import inspect
 import re
-from annotationlib import Format, get_annotations
+lazy from annotationlib import Format, get_annotations
 
 import pytest
 from sklearn.base import BaseEstimator
