@@ -17,10 +17,16 @@ def _search_space(tag: str, fields: dict[str, Json]) -> Json:
     return {"SearchSpace": fields | {"kernel": kernel}}
 
 
+def _process(tag: str, fields: dict[str, Json]) -> Json:
+    """Format 2 held no covariance. It is worked out when it is first needed."""
+    new_names = {"_columns": "columns", "_log": "log", "_state": "state", "_findings": "diagnostics"}
+    return estimator(**new_names, _covariance="covariance")(tag, fields | {"_covariance": None})
+
+
 FROM_FORMAT: dict[int, Migration] = {
     1: {"HawkesProcess": _without_findings},
     2: {
-        "HawkesProcess": estimator(_columns="columns", _log="log", _state="state", _findings="diagnostics"),
+        "HawkesProcess": _process,
         "Covariance": renamed(shape="space", of_shape="of_kernel", shape_known="kernel_known"),
         "Findings": renamed("Diagnostics"),
         "FitState": renamed(shape="space"),

@@ -8,24 +8,37 @@
 
 from jaxproc._core.loop import Status
 from jaxproc.hawkes._data.arrays import EventsOnHost, as_events, concatenate, from_seq
-from jaxproc.hawkes._data.pools import mark_pool
-from jaxproc.hawkes._estimators.sampling import Forecast, Sample
+from jaxproc.hawkes._data.pools import mark_pool, place_pool
+from jaxproc.hawkes._data.pruning import prune
+from jaxproc.hawkes._estimators.sampling import Forecast, ForecastMap, Sample
 from jaxproc.hawkes._estimators.summary import Summary
 from jaxproc.hawkes._model.branching import branching_matrix, spectral_radius
-from jaxproc.hawkes._model.events import Events, Periodic, Piecewise, make_events
+from jaxproc.hawkes._model.events import Events, Periodic, Piecewise, Places, TilePairs, make_events
 from jaxproc.hawkes._model.likelihood import compensator, h_matrix, intensities, log_likelihood, responsibilities
-from jaxproc.hawkes._model.links import Links, background_probabilities, roots, top_links, top_parents
+from jaxproc.hawkes._model.links import (
+    Links,
+    background_probabilities,
+    decluster,
+    roots,
+    same_cluster,
+    top_links,
+    top_parents,
+)
 from jaxproc.hawkes._model.marks import cosine_marks
+from jaxproc.hawkes._model.pairs import pairwise_sums
 from jaxproc.hawkes._model.params import Params
 from jaxproc.hawkes._model.residuals import intensity_at, residuals
-from jaxproc.hawkes._model.triggering import PowerLaw, TriggeringKernel
+from jaxproc.hawkes._model.space import SpaceTimeParams
+from jaxproc.hawkes._model.triggering import PowerLaw, TaperedPowerLaw, TriggeringKernel
 from jaxproc.hawkes._simulation.mark_sampling import MarkPool
+from jaxproc.hawkes._simulation.place_sampling import GutenbergRichter, PlacePool
 from jaxproc.hawkes._simulation.simulate import Simulation, Steps, forecast_counts, simulate
 from jaxproc.hawkes._solvers.covariance import Covariance, covariance
 from jaxproc.hawkes._solvers.em import EMInfo, em_step, init_params
 from jaxproc.hawkes._solvers.fit import FitInfo, FitState, fit, fit_init, fit_step
 from jaxproc.hawkes._solvers.subproblem import Constraints
 lazy from jaxproc.hawkes._data.encoder import MarkEncoder
+lazy from jaxproc.hawkes._estimators.figures import Estimate
 lazy from jaxproc.hawkes._estimators.process import HawkesProcess
 
 Events.host = EventsOnHost()
@@ -34,10 +47,13 @@ __all__ = [
     "Constraints",
     "Covariance",
     "EMInfo",
+    "Estimate",
     "Events",
     "FitInfo",
     "FitState",
     "Forecast",
+    "ForecastMap",
+    "GutenbergRichter",
     "HawkesProcess",
     "Links",
     "MarkEncoder",
@@ -45,12 +61,17 @@ __all__ = [
     "Params",
     "Periodic",
     "Piecewise",
+    "PlacePool",
+    "Places",
     "PowerLaw",
     "Sample",
     "Simulation",
+    "SpaceTimeParams",
     "Status",
     "Steps",
     "Summary",
+    "TaperedPowerLaw",
+    "TilePairs",
     "TriggeringKernel",
     "as_events",
     "background_probabilities",
@@ -59,6 +80,7 @@ __all__ = [
     "concatenate",
     "cosine_marks",
     "covariance",
+    "decluster",
     "em_step",
     "fit",
     "fit_init",
@@ -72,9 +94,13 @@ __all__ = [
     "log_likelihood",
     "make_events",
     "mark_pool",
+    "pairwise_sums",
+    "place_pool",
+    "prune",
     "residuals",
     "responsibilities",
     "roots",
+    "same_cluster",
     "simulate",
     "spectral_radius",
     "top_links",

@@ -57,7 +57,7 @@ def intensity(
         The axes.
     """
     require_count(last, "last", 2)
-    times, types, sequences = model.event_table(events).values()
+    times, types, sequences, *_ = model.event_table(events).values()
     names, counts = np.unique(sequences, return_counts=True)
     sequence = names[counts.argmax()] if sequence is None else sequence
     rows = np.flatnonzero((sequences == sequence) & (times == times))
@@ -126,7 +126,7 @@ def linked_events(
         The axes.
     """
     require_count(top, "top")
-    times, types, _ = model.event_table(events).values()
+    times, types, *_ = model.event_table(events).values()
     child, parent, probability = (column[:, 0] for column in model.parents(events))
     # Even chance, or for a fit with no link so sure, its best few.
     least = min(0.5, max(np.sort(probability)[-3 * top :][0], 1e-6))

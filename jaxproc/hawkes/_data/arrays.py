@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, cast
 
 import jax
@@ -14,6 +15,7 @@ from jaxproc._core.inputs.checks import require, require_length
 from jaxproc._core.inputs.labels import encode, is_missing
 from jaxproc._core.types import Label, Matrix, MatrixLike, float_dtype
 from jaxproc.hawkes._data.event_log import EventLog
+from jaxproc.hawkes._data.geography import Geography, checked_coords
 from jaxproc.hawkes._data.processes import aligned_across, log_of
 from jaxproc.hawkes._data.times import SECONDS, as_times, elapsed
 from jaxproc.hawkes._model.events import Events, Labels, Schedule, Times
@@ -41,6 +43,12 @@ def as_events(
     sequences: Column = None,
     similarity: Literal["dot", "cosine"] = "dot",
     time_unit: str | None = None,
+    coords: npt.ArrayLike | None = None,
+    degrees: bool = False,
+    region: npt.ArrayLike | None = None,
+    edge_correction: bool = True,
+    magnitudes: Column = None,
+    since: Times | None = None,
     mesh: jax.sharding.Mesh | None = None,
 ) -> Events:
     """Check and sort events on the host. Inside `jit`, use `make_events` or `Events.with_marks`.
@@ -58,6 +66,13 @@ def as_events(
         sequences: For independent sequences, the one that each event belongs to.
         similarity: "cosine" takes signed marks, such as embeddings, through `cosine_marks`.
         time_unit: The unit that datetimes are measured in, "day" by default. Numbers are taken to be in it.
+        coords: (events, 2) places in a plane, on one scale. NaN is an unknown place.
+        degrees: Whether `coords` and `region` are longitudes and latitudes, in that order. Distances are then in km.
+        region: (corners, 2): the polygon in which events were observed. Those outside it excite, and are not scored.
+            By default it is about the convex hull of the places.
+        edge_correction: False integrates each event's effect over the whole plane, and not only over the region.
+        magnitudes: (events,), on a logarithmic scale.
+        since: Events before this time are history: they excite, and are not scored.
         mesh: Split the events in time along its "data" axis. If it spans processes, each gives its own events.
 
     Returns:
@@ -73,7 +88,8 @@ def as_events(
     with shards.processes.together():
         options = n_types, mark_measure, sequences, similarity, time_unit
         log = read_events(times, types, marks, sizes, start, end, *options)
-        return aligned_across(log, shards.processes).to_events(shards=shards)
+        log = with_magnitudes(with_coords(log, coords, degrees, region, edge_correction), magnitudes)
+        return aligned_across(log, shards.processes).since(since).to_events(shards=shards)
 
 
 def from_seq(seq: npt.ArrayLike, end: float, n_types: int | None = None, **options: Any) -> Events:
@@ -181,6 +197,37 @@ def read_events(
     if len(starts) > 1:
         return log.select(np.lexsort((offsets, sequence)))
     return log if (offsets[1:] >= offsets[:-1]).all() else log.select(np.argsort(offsets, kind="stable"))
+
+
+def with_coords(
+    log: EventLog,
+    coords: npt.ArrayLike | None,
+    degrees: bool,
+    region: npt.ArrayLike | Geography | None,
+    edge_correction: bool,
+) -> EventLog:
+    """`coords` are in the caller's row order. A `Geography` as the region is taken as it is."""
+    if coords is None:
+        if region is not None:
+            raise ValueError("a region is for events with places; give coords too")
+        return log
+    require_length(coords := checked_coords(coords, degrees), "coords", len(log))
+    geography = region if isinstance(region, Geography) else Geography.of(coords, degrees, region, edge_correction)
+    if not isinstance(region, Geography) and not geography.observes(coords[~np.isnan(coords[:, 0])]).any():
+        raise ValueError("no event lies in the region; are its two columns in the order of the events' coordinates?")
+    return replace(log, coords=coords[log.rows]).with_labels(geography=geography)
+
+
+def with_magnitudes(log: EventLog, magnitudes: Column) -> EventLog:
+    if magnitudes is None:
+        return log
+    magnitudes = np.asarray(magnitudes, np.float64)
+    if magnitudes.shape != (len(log),):
+        raise ValueError(f"magnitudes has shape {magnitudes.shape}, but there are {len(log)} times")
+    require(np.isfinite(magnitudes), magnitudes, "magnitude", "is missing or not finite")
+    return replace(log, magnitudes=magnitudes[log.rows]).with_labels(
+        least_magnitude=float(magnitudes.min()) if len(log) else 0.0
+    )
 
 
 def _join_types(by_type: Sequence[Times], types: Column, n_types: int | None) -> tuple[np.ndarray, np.ndarray, int]:

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import ArrayLike
 lazy from scipy.sparse import csr_array, vstack
@@ -14,13 +16,16 @@ from jaxproc._core.inputs.checks import require
 from jaxproc._core.inputs.labels import as_text
 from jaxproc._core.types import Label, Matrix
 from jaxproc.hawkes._data.calendars import Calendar
+from jaxproc.hawkes._data.geography import Geography
 from jaxproc.hawkes._data.times import as_times, elapsed, later
 from jaxproc.hawkes._model.clock import Clock, high_and_low
-from jaxproc.hawkes._model.events import Events, Labels, Times, with_measure
+from jaxproc.hawkes._model.events import Events, Labels, Places, Times, with_measure
 from jaxproc.hawkes._model.marks import MarkMeasure, SparseMarks
 
 # What a time can lose, as a fraction of its window, on the way through a high and a low float32.
 ROUNDING = 1e-14
+
+_COLUMNS = "times", "types", "sizes", "marks", "coords", "magnitudes"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,13 +42,32 @@ class EventLog:
     mark_measure: MarkMeasure
     dtype: np.dtype
     labels: Labels
+    coords: np.ndarray | None = None
+    magnitudes: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.times)
 
-    @property
+    @cached_property
     def scored(self) -> np.ndarray:
-        return (self.times >= 0) & (self.times < np.inf)
+        in_window = (self.times >= 0) & (self.times < np.inf)
+        return in_window if self.coords is None else in_window & self.geography.observes(self.coords)
+
+    @property
+    def geography(self) -> Geography:
+        if self.labels.geography is None:
+            raise ValueError("these events have no places; give coords")
+        return self.labels.geography
+
+    @property
+    def points(self) -> np.ndarray:
+        """The places as the kernels have them, with NaN for those that are unknown."""
+        return self.geography.points(np.asarray(self.coords))
+
+    @property
+    def own_times(self) -> np.ndarray:
+        """As the caller's kind of time. Padding has its window's start."""
+        return later(self.labels.starts[self.sequence], np.nan_to_num(self.times, posinf=0), self.labels.time_unit)
 
     @property
     def counts(self) -> np.ndarray:
@@ -95,6 +119,12 @@ class EventLog:
             rows = marks.rows.reshape(len(shards.own), -1) + marks.shape[0] * np.arange(len(shards.own))[:, None]
             marks = csr_array((marks.values, (rows.ravel(), marks.columns)), (len(events), marks.shape[1]))
             marks.eliminate_zeros()
+        coords = magnitudes = None
+        if events.places is not None:
+            coords, labels = _coords_of(events.places, np.asarray(events.present), labels)
+        if events.magnitudes is not None:
+            labels = replace(labels, least_magnitude=labels.least_magnitude or 0.0)
+            magnitudes = np.asarray(events.magnitudes, float) + labels.least_magnitude
         return cls(
             times=np.where(events.present, times.clip(max=labels.lengths[sequence]), np.inf),
             sequence=sequence,
@@ -106,6 +136,8 @@ class EventLog:
             mark_measure=events.mark_measure,
             dtype=events.dtype,
             labels=labels,
+            coords=coords,
+            magnitudes=magnitudes,
         )
 
     @classmethod
@@ -130,9 +162,13 @@ class EventLog:
 
         starts = np.concatenate([log.labels.starts for log in logs])
         lengths = np.concatenate([log.labels.lengths for log in logs])
+        least = None if first.magnitudes is None else min(log.labels.least_magnitude or 0.0 for log in logs)
+        geography = first.labels.geography
+        if geography is not None and any(log.labels.geography is not geography for log in logs):
+            geography = Geography.of(joined("coords"), geography.degrees, geography.given, geography.edge_correction)
         return replace(
-            logs[0],
-            **{field: joined(field) for field in ("times", "types", "sizes", "marks")},
+            logs[0].with_labels(geography=geography, least_magnitude=least),
+            **{field: joined(field) for field in _COLUMNS},
             sequence=joined("sequence", [len(log.labels.starts) for log in logs]),
             rows=joined("rows", [len(log) for log in logs]),
         ).with_labels(starts=starts, lengths=lengths, sequence_names=None)
@@ -152,6 +188,8 @@ class EventLog:
             "their marks' width": None if self.marks is None else self.marks.shape[1],
             "mark_measure": self.mark_measure,
             "having sizes": self.sizes is not None,
+            "their coordinates": None if self.coords is None else "degrees" if self.geography.degrees else "plane",
+            "having magnitudes": self.magnitudes is not None,
             "having dates": self.labels.starts.dtype.kind == "M",
             "time_unit": self.labels.time_unit,
         }
@@ -174,11 +212,14 @@ class EventLog:
         return result
 
     def select(self, index: np.ndarray | slice) -> EventLog:
-        columns = {field: getattr(self, field) for field in ("times", "sequence", "types", "sizes", "marks", "rows")}
+        columns = {field: getattr(self, field) for field in (*_COLUMNS, "sequence", "rows")}
         return replace(self, **{field: values[index] for field, values in columns.items() if values is not None})
 
     def with_labels(self, **changes: Any) -> EventLog:
         return replace(self, labels=replace(self.labels, **changes))
+
+    def with_geography(self, **changes: Any) -> EventLog:
+        return self if self.coords is None else self.with_labels(geography=replace(self.geography, **changes))
 
     def in_callers_order(self, values: ArrayLike, fill: float = np.nan) -> np.ndarray:
         """A kernel's value for each event, by the caller's row, with `fill` for the rows not scored."""
@@ -221,6 +262,12 @@ class EventLog:
         starts, lengths = np.where(offsets > 0, cut, labels.starts), labels.lengths - first_lengths
         return before.with_labels(lengths=first_lengths), after.with_labels(starts=starts, lengths=lengths)
 
+    def since(self, time: Times | None) -> EventLog:
+        """With the events before `time` as history. A time before the windows leaves them as they are."""
+        if time is None or (as_times(time, like=self.labels.starts) <= self.labels.starts).all():
+            return self
+        return self.split(time)[1]
+
     def to_bucketed_events(self, shards: Shards = ONE_DEVICE) -> Events:
         """`Events` padded so that data sets of similar size share compiled code."""
         return self.to_events(bucket_size(len(self)), shards)
@@ -232,6 +279,12 @@ class EventLog:
         length = shards.length(size or len(self))
         require((n_rows := shards.count * length) < 2**31, n_rows, "the number of events", "is past the limit of 2³¹")
         pieces = [(self.select(rows) if shards else self)._on_host(rows, shards) for rows in shards.places(length)]
+        if self.coords is not None:
+            places = self.geography.places(self.coords, self.own_times, self.dtype)
+            pieces = [
+                replace(shard, places=_rows_of(places, rows))
+                for shard, rows in zip(pieces, shards.places(length), strict=True)
+            ]
         if hasattr(self.marks, "tocsr"):
             entries = bucket_size(int(shards.processes.max(max(shard.marks.nnz for shard in pieces))))  # type: ignore[union-attr]
             pieces = [replace(shard, marks=_sparse_marks(shard.marks, length, entries, self.dtype)) for shard in pieces]
@@ -267,8 +320,27 @@ class EventLog:
             "exposure": calendar.exposure(labels.lengths).astype(dtype),
             "cells": cells,
             "rows": numbers,
+            "magnitudes": None
+            if self.magnitudes is None
+            else padded(self.magnitudes - labels.least_magnitude, size, 0, dtype),
         }
         return Events(**host, shards=shards, mark_measure=self.mark_measure)
+
+
+def _rows_of(places: Places, rows: slice) -> Places:
+    """Padding is at a place with a density of 1."""
+    return places.with_rows(partial(jax.tree.map, lambda column: padded(column[rows], rows.stop - rows.start, 1)))
+
+
+def _coords_of(places: Places, present: np.ndarray, labels: Labels) -> tuple[np.ndarray, Labels]:
+    """Events that were made in traced code have no geography, and get the default one."""
+    known = present if places.known is None else present & places.known
+    points = np.where(known[:, None], np.asarray(places.points, float), np.nan)
+    if labels.geography is not None:
+        return labels.geography.coords(points), labels
+    if points.shape[1] != 2:
+        raise ValueError("these events lost their projection in a JAX transformation; pass the originals")
+    return points, replace(labels, geography=Geography.of(points, False, None, True))
 
 
 def _sparse_marks(matrix: csr_array, n_rows: int, n_entries: int, dtype: np.dtype) -> SparseMarks:

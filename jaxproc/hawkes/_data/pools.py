@@ -1,12 +1,16 @@
-"""The tables that a simulation draws marks from, made from observed events."""
+"""The tables that a simulation draws marks, places and magnitudes from, made from observed events."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 lazy from scipy.sparse import coo_array, csr_array, hstack, sparray
 
+from jaxproc._core.arrays.padding import bucket_size, padded
 from jaxproc.hawkes._data.event_log import EventLog
+from jaxproc.hawkes._data.geography import Geography
 from jaxproc.hawkes._model.events import Events
 from jaxproc.hawkes._simulation.mark_sampling import MarkPool, SparseCategorical
+from jaxproc.hawkes._simulation.place_sampling import GutenbergRichter, PlacePool
 
 
 def mark_pool(events: Events, history: Events | None = None) -> MarkPool:
@@ -57,3 +61,45 @@ def _categorical(weights: sparray, dtype: np.dtype) -> SparseCategorical:
     cumulative = running - np.repeat(np.r_[0, running][weights.indptr[:-1]], counts)
     starts, columns = jnp.asarray(weights.indptr, jnp.int32), jnp.asarray(np.r_[weights.indices, 0], jnp.int32)
     return SparseCategorical(starts, jnp.asarray(np.r_[cumulative, 1], dtype), columns)
+
+
+def place_pool(events: Events) -> PlacePool:
+    """Prepare, on the host, to simulate in the region of some events.
+
+    Args:
+        events: From `as_events` with `coords`, for a uniform background; or from a model's `as_events`, for its map.
+
+    Returns:
+        The `places` of `simulate` and `forecast_counts`.
+    """
+    return pool_of(EventLog.of_local_rows(events).geography, events.dtype)
+
+
+def pool_of(geography: Geography, dtype: np.dtype) -> PlacePool:
+    ring, background = geography.ring, geography.background
+    in_box = np.ptp(ring, axis=0).prod() / geography.area
+    centres, scales, masses = np.zeros((1, 2 + geography.degrees)), np.zeros(1), np.array([in_box, 0])
+    if background is not None:
+        scales, masses = background.kernels()
+        centres, scales = np.repeat(background.centres, masses.shape[1], 0), np.c_[0 * scales[:, 0], scales].ravel()
+        masses = np.r_[in_box * background.shares[0], (masses * background.shares[1:]).ravel()]
+        size = bucket_size(len(scales))
+        centres, scales, masses = padded(centres, size), padded(scales, size), padded(masses, size + 1)
+    tables = PlacePool(ring, centres, scales, np.cumsum(masses), geography.area, geography.resolution**2)  # type: ignore[arg-type]
+    return jax.device_put(jax.tree.map(lambda table: np.asarray(table, dtype), tables))
+
+
+def fit_magnitudes(log: EventLog) -> GutenbergRichter | None:
+    """By maximum likelihood (Aki 1965; for rounded ones, Tinti and Mulargia 1987). It ends one mean excess above the greatest."""
+    if log.magnitudes is None:
+        return None
+    least, magnitudes = log.labels.least_magnitude or 0.0, log.magnitudes[log.times < np.inf]
+    excess = float(log.magnitudes[log.scored].mean() - least)
+    steps = [
+        step
+        for step in (1, 0.5, 0.1, 0.05, 0.01)
+        if np.allclose((magnitudes - least + step / 2) % step, step / 2, 0, 1e-5)
+    ]
+    step = float(steps[0]) if steps else 0.0
+    rate = np.inf if excess < 1e-9 else np.log1p(step / excess) / step if step else 1 / excess
+    return GutenbergRichter(float(rate / np.log(10)), least, float(magnitudes.max() + excess), step)

@@ -75,6 +75,8 @@ def aligned_across(log: EventLog, processes: Processes, independent: bool = Fals
     """This process's events, with the types and windows of all. An `independent` window goes on in no other."""
     if not processes.several:
         return log
+    if log.coords is not None or log.magnitudes is not None:
+        raise ValueError("events with places or magnitudes cannot span processes; use a mesh of one process's devices")
     named = {"naming types": log.labels.type_names, "naming sequences": log.labels.sequence_names}
     facts = {"float type": log.dtype, "having sparse marks": hasattr(log.marks, "tocsr")}
     processes.require_same(log.traits | facts | {fact: names is not None for fact, names in named.items()})

@@ -12,10 +12,21 @@ from jaxproc._core.distribution.processes import Processes
 from jaxproc._core.inputs.checks import require, require_memory
 from jaxproc.hawkes._data.event_log import EventLog
 from jaxproc.hawkes._model.events import Events
-from jaxproc.hawkes._model.triggering import TriggeringKernel, as_kernel, count_adjacencies, named_parameters
+from jaxproc.hawkes._model.triggering import (
+    PowerLaw,
+    TaperedPowerLaw,
+    TriggeringKernel,
+    as_kernel,
+    count_adjacencies,
+    mixture_of,
+    named_parameters,
+)
 from jaxproc.hawkes._solvers.subproblem import Constraints
 
 type Held = npt.ArrayLike | None
+
+TAPER_GAIN = 2.0
+"""What a taper must add to ℓ. It is about the likelihood-ratio test at 5%."""
 
 
 def checked_kernel(decay: Any) -> TriggeringKernel:
@@ -35,6 +46,18 @@ def checked_kernel(decay: Any) -> TriggeringKernel:
             limits = sorted(float(jax.tree.leaves(kernel.with_coordinates(ends))[number]) for ends in bounds.T)
             raise ValueError(f"{name}'s {names[number]} {values[number]} is outside {limits}")
     return kernel
+
+
+def has_negative_weight(decay: object) -> bool:
+    weights = (
+        mixture_of(decay)[1] if isinstance(decay, TriggeringKernel) and not hasattr(decay, "log_density") else None
+    )
+    return weights is not None and bool((weights < 0).any())
+
+
+def tapered(kernel: TriggeringKernel) -> TaperedPowerLaw | None:
+    """A power law with its held parameters, and a taper to learn."""
+    return TaperedPowerLaw(*kernel) if isinstance(kernel, PowerLaw) else None
 
 
 def checked_constraints(

@@ -1,15 +1,19 @@
 """What a model file holds of each class inside a `HawkesProcess`."""
 
 from jaxproc._core.model_files.schema import Schema, Schemas, stored
+from jaxproc.hawkes._data.background import BackgroundMap
 from jaxproc.hawkes._data.encoder import MarkEncoder
 from jaxproc.hawkes._data.event_log import EventLog
 from jaxproc.hawkes._data.frames import Columns
+from jaxproc.hawkes._data.geography import Geography
 from jaxproc.hawkes._data.processes import Diagnostics
 from jaxproc.hawkes._model.events import Labels, Periodic, Piecewise
 from jaxproc.hawkes._model.params import Params
+from jaxproc.hawkes._model.space import SpaceTimeParams
 from jaxproc.hawkes._model.triggering import KERNEL_SCHEMAS
 from jaxproc.hawkes._solvers.covariance import Covariance
 from jaxproc.hawkes._solvers.fit import FitState
+from jaxproc.hawkes._solvers.scoring import SpaceTimeSearch
 from jaxproc.hawkes._solvers.search import SearchSpace, Trial
 from jaxproc.hawkes._solvers.subproblem import Constraints
 
@@ -17,22 +21,32 @@ SCHEMAS: Schemas = {
     **KERNEL_SCHEMAS,
     **MarkEncoder._schemas,
     "MarkEncoder": MarkEncoder._schema(),
-    "Columns": Schema(Columns, stored("time type size sequence encoder")),
+    "BackgroundMap": Schema(BackgroundMap, stored("centres weights folds fold_edges boundary area resolution shares")),
+    "Columns": Schema(Columns, stored("time type size sequence encoder coords magnitude")),
     "Constraints": Schema(Constraints, stored("baseline adjacency l1 l2")),
     "Covariance": Schema(
         Covariance, stored("weights position space unit blocks sensitivity of_kernel extra_variance kernel_known")
     ),
     "Diagnostics": Schema(Diagnostics, stored("covariance branching_matrix spectral_radius counts")),
-    "EventLog": Schema(EventLog, stored("times sequence types sizes marks rows n_types mark_measure dtype labels")),
+    "EventLog": Schema(
+        EventLog, stored("times sequence types sizes marks rows n_types mark_measure dtype labels coords magnitudes")
+    ),
     "FitState": Schema(
         FitState,
         stored("params estimates objective status steps history space constraints tolerance best weights free"),
         unsaved=("tiling", "search", "last_shares", "best_solved"),  # a finished fit needs none, or makes it again
     ),
-    "Labels": Schema(Labels, stored("starts lengths time_unit type_names sequence_names schedule n_rows")),
+    "Geography": Schema(Geography, stored("centre degrees ring given reach resolution edge_correction background")),
+    "Labels": Schema(
+        Labels, stored("starts lengths time_unit type_names sequence_names schedule n_rows geography least_magnitude")
+    ),
     "Params": Schema(Params, stored("baseline adjacency decay")),
     "Periodic": Schema(Periodic, stored("period cells")),
     "Piecewise": Schema(Piecewise, stored("breaks")),
+    "SpaceTimeParams": Schema(
+        SpaceTimeParams, stored("baseline adjacency decay range tail productivity range_growth repeat_share")
+    ),
+    "SpaceTimeSearch": Schema(SpaceTimeSearch, stored("lowest span kernel learned origin unit names")),
     "SearchSpace": Schema(SearchSpace, stored("lowest span kernel learned")),
     "Trial": Schema(Trial, stored("position gain gradient")),
 }

@@ -11,7 +11,7 @@ lazy from sklearn.base import BaseEstimator
 from jaxproc._core.text import aligned
 from jaxproc.hawkes._data.event_log import EventLog
 from jaxproc.hawkes._data.times import later
-from jaxproc.hawkes._model.params import Params
+from jaxproc.hawkes._model.space import AnyParams, SpaceTimeParams
 from jaxproc.hawkes._model.triggering import named_parameters
 
 _MOST_ROWS = 16
@@ -23,9 +23,10 @@ class Summary(str):
     __repr__ = str.__str__
 
 
-def summarise(model: BaseEstimator, log: EventLog, counts: ArrayLike, columns: Sequence[Params]) -> Summary:
+def summarise(model: BaseEstimator, log: EventLog, counts: ArrayLike, columns: Sequence[AnyParams]) -> Summary:
     """`counts` are of each type's events. `columns` are the estimates, standard errors, and lower and upper limits."""
-    lines = [*_header(model, log), "", *_table([str(name) for name in model.types_], columns)]
+    figures = [*_key_figures(model), ""] if isinstance(columns[0], SpaceTimeParams) else []
+    lines = [*_header(model, log), "", *figures, *_table([str(name) for name in model.types_], columns)]
     notes = [f"- {note}" for note in _notes(model, log, counts)]
     return Summary("\n".join(lines + (["", *notes] if notes else [])))
 
@@ -41,9 +42,11 @@ def _header(model: BaseEstimator, log: EventLog) -> list[str]:
         window = f"{start} to {end}, {length}"
     marks = "no marks" if log.marks is None else _counted(log.marks.shape[1], "mark column")
     sizes = "" if log.sizes is None else ", with sizes"
+    history = f"; {count:,} earlier ones as history" if (count := np.count_nonzero(log.times < 0)) else ""
     facts = {
-        "events": f"{model.n_events_:,}, {_counted(log.n_types, 'type')}, {marks}{sizes}",
+        "events": f"{model.n_events_:,}, {_counted(log.n_types, 'type')}, {marks}{sizes}{history}",
         "window": window,
+        **_space_facts(model, log),
         "solver": f"{model.solver}, {'converged' if model.converged_ else 'NOT converged'}",
         "log-likelihood": f"{model.log_likelihood_:.3f}",
         "AIC": f"{model.aic_:.3f}",
@@ -58,7 +61,31 @@ def _header(model: BaseEstimator, log: EventLog) -> list[str]:
     return [title, *(f"{name:<17}{fact}" for name, fact in facts.items())]
 
 
-def _table(types: list[str], columns: Sequence[Params]) -> list[str]:
+def _space_facts(model: BaseEstimator, log: EventLog) -> dict[str, str]:
+    facts = {}
+    if log.coords is not None:
+        geography = log.geography
+        origin = "around the events" if geography.given is None else "as given"
+        facts["region"] = f"{_rounded(geography.area)} {'km²' if geography.degrees else 'square units'}, {origin}"
+        facts["background"] = "uniform" if geography.background is None else "a map"
+    if law := model.magnitude_law_:
+        facts["magnitudes"] = f"from {law.least:.4g}, with a b-value of {law.b_value:.3g}"
+    return facts
+
+
+def _key_figures(model: BaseEstimator) -> list[str]:
+    units = {"lag": f" ({model.time_unit_ or 'time unit'}s)", "range": f" ({model.distance_unit_ or 'units'})"}
+    rows = [["", "estimate", "95% from", "to"]]
+    for name, figure in model.key_figures().items():
+        rows.append([f"median {name}{units[name]}" if name in units else name, *map(_rounded, figure)])
+    return aligned(rows)
+
+
+def _rounded(value: float) -> str:
+    return "" if np.isnan(value) else f"{value:,.0f}" if 100 <= value < 1e9 else f"{value:.3g}"
+
+
+def _table(types: list[str], columns: Sequence[AnyParams]) -> list[str]:
     def baseline_name(u: int, *cell: int) -> str:
         return " ".join(["baseline", *([types[u]] if len(types) > 1 else []), *(f"in cell {c}" for c in cell)])
 
@@ -68,6 +95,8 @@ def _table(types: list[str], columns: Sequence[Params]) -> list[str]:
 
     namers: list[Callable[..., str]] = [baseline_name, adjacency_name]
     namers += [partial(_numbered, name) for name, _ in named_parameters(columns[0].decay)]
+    others = [name for name in columns[0]._fields[3:] if getattr(columns[0], name) is not None]
+    namers += [partial(_numbered, name.replace("_", " ")) for name in others]
     rows = [["", "estimate", "std. error", "95% from", "to"]]
     for name, values, errors, lower, upper in zip(namers, *map(jax.tree.leaves, columns), strict=True):
         # In a long table, the entries that are surest to be large come first.
@@ -93,6 +122,20 @@ def _notes(model: BaseEstimator, log: EventLog, counts: ArrayLike) -> Iterator[s
         yield f"Tied with the event before: {ties:,}. Ties do not excite each other, and count against the KS test."
     if log.marks is not None or log.sizes is not None:
         yield "With marks or sizes, the mean numbers of children are the branching matrix, not the adjacency."
+    if log.magnitudes is not None:
+        yield f"The adjacency{' and the range are' * (log.coords is not None) or ' is'} for a parent of the least magnitude."
+    if log.coords is not None:
+        in_window, missing = (log.times >= 0) & (log.times < np.inf), np.isnan(log.coords[:, 0])
+        for count, note in [
+            ((in_window & missing).sum(), "With no place, and linked by time and marks alone"),
+            (
+                (in_window & ~missing & np.isnan(log.points[:, 0])).sum(),
+                "Far from all others, so taken to have no place",
+            ),
+            ((in_window & ~log.scored).sum(), "Outside the region, so not scored"),
+        ]:
+            if count:
+                yield f"{note}: {_counted(count, 'event')}."
     if model.l1 or model.l2:
         yield "The estimates are penalised, so the intervals and the AIC are only a guide."
 

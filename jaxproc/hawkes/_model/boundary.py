@@ -60,12 +60,12 @@ def on_all_events[Kernel: Callable[..., PyTree]](kernel: Kernel) -> Kernel:
 
     @wraps(kernel)
     def call(*arguments: object, **options: object) -> PyTree:
-        return kernel(*map(_all_gathered, arguments), **{name: _all_gathered(value) for name, value in options.items()})
+        return kernel(*map(all_gathered, arguments), **{name: all_gathered(value) for name, value in options.items()})
 
     return cast(Kernel, on_each_shard(call, WHOLE))
 
 
-def _all_gathered(events: object) -> object:
+def all_gathered[Value](events: Value) -> Value:
     if not (isinstance(events, Events) and events.shards):
         return events
     shards, marks = events.shards, events.marks
@@ -76,6 +76,7 @@ def _all_gathered(events: object) -> object:
         marks = SparseMarks(rows, columns, values, jnp.argsort(columns), (shards.count * len(events), marks.shape[1]))
     else:
         marks = shards.concatenate(marks)
-    names = "clock", "until_end", "types", "mask", "sizes", "cells", "rows"
+    names = "clock", "until_end", "types", "mask", "sizes", "cells", "rows", "magnitudes"
     joined = shards.concatenate({name: getattr(events, name) for name in names})
-    return replace(events, **joined, marks=marks, shards=ONE_DEVICE)
+    places = events.places and events.places.with_rows(shards.concatenate)
+    return replace(events, **joined, marks=marks, places=places, shards=ONE_DEVICE)

@@ -8,7 +8,8 @@ from jaxproc._core.arrays.indexing import EXACT, take
 from jaxproc._core.distribution.shard_maps import on_each_shard
 from jaxproc.hawkes._model.events import Events, count_by_type
 from jaxproc.hawkes._model.marks import project_on_type, sum_by_type
-from jaxproc.hawkes._model.params import Params, align
+from jaxproc.hawkes._model.params import align
+from jaxproc.hawkes._model.space import AnyParams, in_time_alone
 
 _SQUARINGS = 30
 _MAX_ITERATIONS = 1000
@@ -16,10 +17,10 @@ _MAX_ITERATIONS = 1000
 
 @jax.jit
 @on_each_shard
-def branching_matrix(params: Params, events: Events) -> Float[Array, "types types"]:
+def branching_matrix(params: AnyParams, events: Events) -> Float[Array, "types types"]:
     """The mean number of direct children of type u of an event of type v: A[u,v]·⟨b[u], Eᵥ[size·m]⟩.
 
-    Without marks or sizes this is A.
+    Without marks, sizes or magnitudes this is A. Children count whether or not they fall inside the region.
 
     Args:
         params: μ, A and β.
@@ -28,7 +29,7 @@ def branching_matrix(params: Params, events: Events) -> Float[Array, "types type
     Returns:
         (types, types), as [target, source].
     """
-    params, events = align(params, events)
+    params, events = align(*in_time_alone(params, events, whole_plane=True))
     adjacency = params.adjacency.sum(0)
     if events.marks is None and events.sizes is None:
         return adjacency * events.mark_moment
@@ -38,7 +39,7 @@ def branching_matrix(params: Params, events: Events) -> Float[Array, "types type
 
 @jax.jit
 @on_each_shard
-def spectral_radius(params: Params, events: Events) -> Float[Array, ""]:
+def spectral_radius(params: AnyParams, events: Events) -> Float[Array, ""]:
     """The growth of a cascade from one generation to the next. The process is stable if it is below 1.
 
     With marks it is that of the block matrix A[u,v]·Eᵤ[size·m mᵀ], since children take after their parents'
@@ -55,7 +56,7 @@ def spectral_radius(params: Params, events: Events) -> Float[Array, ""]:
         return _perron_root(branching_matrix(params, events))
     if events.mark_measure != "empirical":
         raise ValueError("the spectral radius with marks needs mark_measure='empirical'")
-    params, events = align(params, events)
+    params, events = align(*in_time_alone(params, events, whole_plane=True))
     adjacency, weights = params.adjacency.sum(0), _mean_weights(events)
 
     def power_step(carry: tuple[Array, ...]) -> tuple[Array, Array, Array, Array]:

@@ -4,7 +4,7 @@ import datetime
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import ClassVar, Literal, Protocol, cast
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, cast
 
 import jax
 import jax.numpy as jnp
@@ -64,6 +64,56 @@ class Labels:
     schedule: Schedule | None = None
     n_rows: int | None = None
     """How many rows the caller gave. The rest were added as padding."""
+    geography: Any = None
+    """For events with places, the host's `Geography`: their region, their projection and the background map."""
+    least_magnitude: float | None = None
+
+
+@split_fields("points", "known", "density", "boundary")
+class Places(NamedTuple):
+    """Where events are, and what the region around each is like.
+
+    Attributes:
+        points: (n, 2) in a plane, from the region's centre. On the sphere, (n, 3): km east, north and up from there.
+        known: (n,) False where a place is unknown, or None if none is.
+        density: (n,) u, the background's density over the region, at each place.
+        boundary: (n, crossings, rays): the squared distances at which rays from each place leave the region, and
+            minus those at which they enter it. With None, each event's effect is integrated over the whole plane.
+        address_area: The area that one address stands for.
+    """
+
+    points: Float[Array, "n axes"]
+    known: Bool[Array, " n"] | None
+    density: Float[Array, " n"]
+    boundary: Float[Array, "n crossings rays"] | None
+    address_area: Float[Array, ""]
+
+    def with_rows(self, change: Callable[[PyTree], PyTree]) -> Places:
+        """Rearrange the rows.
+
+        Args:
+            change: A function of a tuple of the fields that have a row for each event.
+
+        Returns:
+            Places with the fields that it gives.
+        """
+        return Places(*change(self[:-1]), address_area=self.address_area)
+
+
+class TilePairs(NamedTuple):
+    """Which pairs of events a sum visits. `prune` makes it.
+
+    Attributes:
+        rows: (tiles, 64) events. The first tiles hold each event once, and the rest are samples of larger groups.
+        weights: (tiles, 64): how many events each stands for as a parent.
+        numbers: (pairs, 2): a tile of children, and one of parents.
+        count: How many of those are in use, or None for all.
+    """
+
+    rows: Int[Array, "tiles tile"]
+    weights: Float[Array, "tiles tile"]
+    numbers: Int[Array, "pairs 2"]
+    count: Int[Array, ""] | None
 
 
 class Host(Protocol):
@@ -76,12 +126,12 @@ class Host(Protocol):
     def split(self, events: Events, time: Times) -> tuple[Events, Events]: ...
 
 
-@split_fields("clock", "until_end", "types", "mask", "sizes", "marks", "cells", "rows")
+@split_fields("clock", "until_end", "types", "mask", "sizes", "marks", "cells", "rows", "magnitudes")
 @dataclass(frozen=True, eq=False, repr=False)
 class Events:
     """Events in time order, sequence by sequence, with their windows. Make one with `as_events`.
 
-    A row outside `mask` is not scored. If it comes before its window it is history, and still excites;
+    A row outside `mask` is not scored. If it comes before its window, or lies outside the region, it still excites;
     otherwise it is padding, and takes no part.
 
     Attributes:
@@ -99,6 +149,9 @@ class Events:
         shards: How the rows are split between devices.
         mark_measure: "empirical", "distinct" or "vhawkes".
         labels: Names and dates, for the host only. They do not enter traced code, so new ones cause no retrace.
+        places: `Places`, or None.
+        magnitudes: (n,) magnitudes less the least one, or None.
+        pairs: The `TilePairs` that `prune` chose, or None for every pair.
     """
 
     clock: Clock
@@ -115,6 +168,9 @@ class Events:
     shards: Shards = ONE_DEVICE
     mark_measure: MarkMeasure = "empirical"
     labels: Labels | None = None
+    places: Places | None = None
+    magnitudes: Float[Array, " n"] | None = None
+    pairs: TilePairs | None = None
     host: ClassVar[Host]
 
     def __len__(self) -> int:
@@ -122,7 +178,8 @@ class Events:
 
     def __repr__(self) -> str:
         marks = "no marks" if self.marks is None else f"marks of width {self.marks.shape[-1]}"
-        return f"Events({len(self)} rows, {self.n_types} types, {marks})"
+        more = "".join(f", {name}" for name in ("places", "magnitudes") if getattr(self, name) is not None)
+        return f"Events({len(self)} rows, {self.n_types} types, {marks}{more})"
 
     @property
     def n_types(self) -> int:
@@ -153,10 +210,40 @@ class Events:
         Returns:
             Events with these marks, and their W and b.
         """
-        marks = jnp.asarray(marks, self.dtype)
-        if marks.ndim != 2 or len(marks) != len(self):
-            raise ValueError(f"marks must have shape ({len(self)}, width), not {marks.shape}")
-        return with_measure(replace(self, marks=_marks_in_time_order(replace(self, marks=marks))))
+        return with_measure(replace(self, marks=self._in_time_order(marks, "marks", 2)))
+
+    def with_places(self, coords: ArrayLike, density: ArrayLike) -> Events:
+        """The same events at places in a plane, with each one's effect integrated over all of it. Differentiable.
+
+        Args:
+            coords: (n, 2), in the caller's row order. Measure them from nearby, or float32 will round them.
+            density: The background's density at each place, which is positive and integrates to 1. For a uniform one,
+                it is one over the region's area.
+
+        Returns:
+            Events with these `Places`.
+        """
+        points = self._in_time_order(coords, "coords", 2)
+        density = self._in_time_order(jnp.broadcast_to(density, len(self)), "density", 1)
+        places = Places(points, None, jnp.where(self.present, density, 1), None, jnp.ones((), self.dtype))
+        return replace(self, places=places, pairs=None, labels=self.labels and replace(self.labels, geography=None))
+
+    def with_magnitudes(self, magnitudes: ArrayLike) -> Events:
+        """The same events with other magnitudes. Differentiable.
+
+        Args:
+            magnitudes: (n,) magnitudes less the least one, in the caller's row order.
+
+        Returns:
+            Events with these magnitudes.
+        """
+        return replace(self, magnitudes=self._in_time_order(magnitudes, "magnitudes", 1))
+
+    def _in_time_order(self, values: ArrayLike, name: str, ndim: int) -> Array:
+        values = jnp.asarray(values, self.dtype)
+        if values.ndim != ndim or len(values) != len(self):
+            raise ValueError(f"{name} must have shape ({len(self)},{' width' * (ndim - 1)}), not {values.shape}")
+        return _marks_in_time_order(replace(self, marks=values.reshape(len(self), -1))).reshape(values.shape)
 
     def with_schedule(self, schedule: Schedule) -> Events:
         """The same events, for a baseline that is constant on each cell of a schedule. Host side.

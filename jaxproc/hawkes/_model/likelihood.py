@@ -3,30 +3,36 @@
 λᵢ     = μ[sᵢ] + Σⱼ h[i,j] = μ[sᵢ] + A[sᵢ]·R[i]
 c[u,v] = Σ{j: sⱼ=v} (1 − exp(−β(end−tⱼ)))·⟨b[u],mⱼ⟩·size[j]
 ℓ      = Σᵢ log λᵢ − W·(end−start)·Σᵤ μ[u] − Σᵤᵥ A[u,v]·c[u,v]
+
+In space, μ is multiplied by u(xᵢ), and h is that of `space.py`.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxproc._core.arrays.indexing import EXACT, look_up
+from jaxproc._core.arrays.padding import from_blocks
 from jaxproc._core.distribution.shard_maps import on_each_shard, rows_on_each_shard
 from jaxproc.hawkes._model.boundary import on_all_events
 from jaxproc.hawkes._model.events import Events, sum_of_parents
 from jaxproc.hawkes._model.excitation import excitation, excitation_through_sums
-from jaxproc.hawkes._model.marks import gram
+from jaxproc.hawkes._model.marks import Marks, gram
+from jaxproc.hawkes._model.pairs import Meetings, Tile, relative_effects, relative_sums
 from jaxproc.hawkes._model.params import Params, align
+from jaxproc.hawkes._model.space import AnyParams, SpaceTimeParams, align_in_space, in_time_alone, is_spatial
 
 
 @jax.jit
 @on_each_shard
-def log_likelihood(params: Params, events: Events) -> Float[Array, ""]:
-    """ℓ = Σᵢ log λᵢ − the `compensator`, in time linear in the events.
+def log_likelihood(params: AnyParams, events: Events) -> Float[Array, ""]:
+    """ℓ = Σᵢ log λᵢ − the `compensator`, in time linear in the events. In space it goes pair by pair.
 
     Args:
-        params: μ, A and β.
+        params: μ, A and β; or `SpaceTimeParams`, without which places and magnitudes take no part.
         events: The events, with their windows.
 
     Returns:
@@ -44,7 +50,7 @@ def log_likelihood(params: Params, events: Events) -> Float[Array, ""]:
 
 @jax.jit
 @rows_on_each_shard
-def intensities(params: Params, events: Events) -> Float[Array, " n"]:
+def intensities(params: AnyParams, events: Events) -> Float[Array, " n"]:
     """λᵢ = μ[sᵢ] + Σⱼ h[i,j], the intensity of each event's own type and mark just before it.
 
     Args:
@@ -52,14 +58,14 @@ def intensities(params: Params, events: Events) -> Float[Array, " n"]:
         events: The events, with their windows.
 
     Returns:
-        (n,) rates per unit time, in time order.
+        (n,) rates per unit time, and in space per unit area too, in time order.
     """
-    return _rates(excitation, *align(params, events))
+    return _rates(excitation, params, events)
 
 
 @jax.jit
 @on_each_shard
-def compensator(params: Params, events: Events) -> Float[Array, ""]:
+def compensator(params: AnyParams, events: Events) -> Float[Array, ""]:
     """The intensity's integral over the window, types and marks: W·(end−start)·Σᵤ μ[u] + Σᵤᵥ A[u,v]·c[u,v].
 
     Args:
@@ -75,7 +81,7 @@ def compensator(params: Params, events: Events) -> Float[Array, ""]:
 
 @jax.jit
 @on_all_events
-def h_matrix(params: Params, events: Events) -> Float[Array, "n n"]:
+def h_matrix(params: AnyParams, events: Events) -> Float[Array, "n n"]:
     """h[i,j] = A[sᵢ,sⱼ]·β·exp(−β(tᵢ−tⱼ))·⟨mᵢ,mⱼ⟩·size[j] for tⱼ < tᵢ, else 0.
 
     Args:
@@ -85,13 +91,30 @@ def h_matrix(params: Params, events: Events) -> Float[Array, "n n"]:
     Returns:
         (n, n) rates per unit time, in time order.
     """
-    params, events = align(params, events)
+    if is_spatial(params):
+        return _h_matrix_in_space(*align_in_space(params, replace(events, pairs=None)))
+    params, events = align(*in_time_alone(params, events))
     return pair_excitation(params, events, jnp.s_[:], jnp.s_[:]) * gram(events.marks)
+
+
+def _h_matrix_in_space(params: SpaceTimeParams, events: Events) -> Array:
+    everyone = jax.tree.map(
+        lambda tiles: from_blocks(tiles, len(events)) if tiles.ndim else tiles, Meetings.of(events).tiles
+    )
+    relative = pair_effects(params, events.marks, everyone, everyone)
+    return jnp.where(events.mask[:, None], relative * density_of(params, events)[:, None], 0)
+
+
+def pair_effects(params: SpaceTimeParams, marks: Marks, children: Tile, parents: Tile) -> Array:
+    """A block of h[i,j]/u(xᵢ), for expanded parameters."""
+    effects, factors = relative_effects(params, marks, children, parents)
+    adjacency = params.adjacency[:, children.types[:, None], parents.types]
+    return (adjacency * jnp.stack(effects).mT).sum(0) * factors * (parents.weights > 0)
 
 
 @jax.jit
 @on_all_events
-def responsibilities(params: Params, events: Events) -> Float[Array, "n n"]:
+def responsibilities(params: AnyParams, events: Events) -> Float[Array, "n n"]:
     """P[i,j] = h[i,j]/λᵢ, the probability that event j set off event i; P[i,i] = μ[sᵢ]/λᵢ, that it is background.
 
     Args:
@@ -101,8 +124,7 @@ def responsibilities(params: Params, events: Events) -> Float[Array, "n n"]:
     Returns:
         (n, n) in time order. The row of a scored event sums to 1.
     """
-    params, events = align(params, events)
-    rates = h_matrix(params, events) + jnp.diag(jnp.where(events.mask, background(params, events), 0))
+    rates = h_matrix(params, events) + jnp.diag(jnp.where(events.mask, background_rates(params, events), 0))
     return rates / jnp.where(events.mask, rates.sum(1), 1)[:, None]
 
 
@@ -118,29 +140,44 @@ def pair_excitation(params: Params[Array], events: Events, children: Array | sli
 
 
 @jax.jit
-def log_likelihood_terms(params: Params, events: Events) -> tuple[Array, tuple[Array, Array]]:
+def log_likelihood_terms(params: AnyParams, events: Events) -> tuple[Array, tuple[Array, Array]]:
     """λᵢ (1 where not scored) and the expected counts, each at full accuracy, for the host to sum in float64."""
     return _exact_rates(params, events), _expected_counts(params, events)
 
 
 @rows_on_each_shard
-def _exact_rates(params: Params, events: Events) -> Array:
-    return jnp.where(events.mask, _rates(excitation_through_sums, *align(params, events)), 1)
+def _exact_rates(params: AnyParams, events: Events) -> Array:
+    return jnp.where(events.mask, _rates(excitation_through_sums, params, events), 1)
 
 
-def _rates(excite: Callable[[Array, Array, Events], Array], params: Params[Array], events: Events) -> Array:
+def _rates(excite: Callable[[Array, Array, Events], Array], params: AnyParams, events: Events) -> Array:
+    if is_spatial(params):
+        params, events = align_in_space(params, events)
+        excited = (look_up(params.adjacency.swapaxes(0, 1), events.types) * relative_sums(params, events)).sum((1, 2))
+        return (background(params, events) + excited) * density_of(params, events)
+    params, events = align(*in_time_alone(params, events))
     excited = sum_over_components(lambda decay, adjacency: excite(decay, adjacency, events), params)
     return background(params, events) + excited
 
 
 @on_each_shard
-def _expected_counts(params: Params, events: Events) -> tuple[Array, Array]:
-    params, events = align(params, events)
+def _expected_counts(params: AnyParams, events: Events) -> tuple[Array, Array]:
+    params, events = align(*in_time_alone(params, events))
     excited = sum_over_components(lambda decay, adjacency: adjacency * offspring_mass(decay, events), params)
     return params.baseline * baseline_mass(events), excited
 
 
-def background(params: Params[Array], events: Events) -> Float[Array, " n"]:
+def density_of(params: AnyParams, events: Events) -> Float[Array, " n"]:
+    """u at each event, or 1 for a process in time alone."""
+    return events.places.density if is_spatial(params) and events.places else jnp.ones_like(events.until_end)
+
+
+def background_rates(params: AnyParams, events: Events) -> Float[Array, " n"]:
+    """μ·u at each event."""
+    return background(*align_in_space(params, events)) * density_of(params, events)
+
+
+def background(params: AnyParams, events: Events) -> Float[Array, " n"]:
     """μ at each event, for expanded parameters."""
     return look_up(params.baseline.ravel(), baseline_entries(events))
 

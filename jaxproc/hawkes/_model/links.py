@@ -3,6 +3,8 @@
 They are found by branch and bound. Children are taken a tile at a time, and their parents tile by tile going
 back in time, until no earlier event can matter: either because its effect has decayed, or because too little
 probability is left to share out. The cost is the number of events times the number within the kernel's reach.
+
+In space, the search goes through the tiles that meet in `pairs.py`.
 """
 
 from collections.abc import Callable
@@ -14,17 +16,23 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxproc._core.arrays.indexing import EXACT
 from jaxproc._core.arrays.padding import from_blocks
 from jaxproc._core.distribution.shard_maps import rows_on_each_shard
 from jaxproc.hawkes._model.boundary import on_all_events
 from jaxproc.hawkes._model.events import Events
-from jaxproc.hawkes._model.likelihood import background, intensities, pair_excitation
-from jaxproc.hawkes._model.marks import Marks, SparseMarks, norms
+from jaxproc.hawkes._model.likelihood import (
+    background,
+    background_rates,
+    density_of,
+    intensities,
+    pair_effects,
+    pair_excitation,
+)
+from jaxproc.hawkes._model.marks import inner_products, norms
+from jaxproc.hawkes._model.pairs import TILE, Meetings, Tile
 from jaxproc.hawkes._model.params import Params, align
+from jaxproc.hawkes._model.space import AnyParams, align_in_space, in_time_alone, is_spatial
 
-_TILE = 64
-_ENTRIES_AT_ONCE = 512
 _ROUNDING_SLACK = 1e-3
 
 
@@ -44,7 +52,7 @@ class Links[Values](NamedTuple):
 
 @jax.jit
 @rows_on_each_shard
-def background_probabilities(params: Params, events: Events) -> Float[Array, " n"]:
+def background_probabilities(params: AnyParams, events: Events) -> Float[Array, " n"]:
     """P[i,i] = μ[sᵢ]/λᵢ: each event's chance of having been set off by no other.
 
     Args:
@@ -55,12 +63,12 @@ def background_probabilities(params: Params, events: Events) -> Float[Array, " n
         (n,) in time order, with 0 for the rows that are not scored.
     """
     rates = jnp.where(events.mask, intensities(params, events), 1)
-    return jnp.where(events.mask, background(*align(params, events)) / rates, 0)
+    return jnp.where(events.mask, background_rates(params, events) / rates, 0)
 
 
 @partial(jax.jit, static_argnames="top")
 @on_all_events
-def top_links(params: Params, events: Events, top: int = 100) -> Links[Array]:
+def top_links(params: AnyParams, events: Events, top: int = 100) -> Links[Array]:
     """The most probable pairs of all: the largest entries of `responsibilities` off the diagonal.
 
     Args:
@@ -71,19 +79,19 @@ def top_links(params: Params, events: Events, top: int = 100) -> Links[Array]:
     Returns:
         (top,) arrays.
     """
-    search = _tile_search(*align(params, events))
+    search, _ = _search(params, events)
 
     def offer(best: Links, block: Links) -> Links:
         block = Links(*(column.ravel() for column in block))
         return jax.lax.cond(block.probability.max() > best.probability[-1], _merge, lambda best, _: best, best, block)
 
     nothing = _no_links((top,), params, events)
-    return _mark_unused(jax.lax.fori_loop(0, ceil(len(events) / _TILE), partial(search, offer=offer), nothing))
+    return _mark_unused(jax.lax.fori_loop(0, ceil(len(events) / TILE), partial(search, offer=offer), nothing))
 
 
 @partial(jax.jit, static_argnames="top")
 @on_all_events
-def top_parents(params: Params, events: Events, top: int = 1) -> Links[Array]:
+def top_parents(params: AnyParams, events: Events, top: int = 1) -> Links[Array]:
     """Each event's most probable parents.
 
     Args:
@@ -94,9 +102,59 @@ def top_parents(params: Params, events: Events, top: int = 1) -> Links[Array]:
     Returns:
         (n, top) arrays.
     """
-    search, nothing = _tile_search(*align(params, events)), _no_links((_TILE, top), params, events)
-    best = jax.lax.map(lambda tile: search(tile, nothing, _merge), jnp.arange(ceil(len(events) / _TILE)))
-    return _mark_unused(Links(*(from_blocks(column, len(events)) for column in best)))
+    (search, by_row), nothing = _search(params, events), _no_links((TILE, top), params, events)
+    best = jax.lax.map(lambda tile: search(tile, nothing, _merge), jnp.arange(ceil(len(events) / TILE)))
+    return _mark_unused(Links(*map(by_row, best)))
+
+
+@jax.jit
+@on_all_events
+def decluster(key: Array, params: AnyParams, events: Events) -> Int[Array, " n"]:
+    """Stochastic declustering: draw each event's parent by its row of `responsibilities`. It goes pair by pair.
+
+    Args:
+        key: A JAX random key.
+        params: μ, A and β, or `SpaceTimeParams`.
+        events: The events, with their windows.
+
+    Returns:
+        (n,) in time order, with −1 for background events and for the rows that are not scored.
+    """
+    meetings, probabilities = _pair_probabilities(params, events)
+    uniforms = jax.random.uniform(key, len(events), events.dtype)
+
+    def visit(carry: tuple[Array, Array], children: Tile, parents: Tile) -> tuple[Array, Array]:
+        remaining = carry[1][:, None] - jnp.cumsum(probabilities(children, parents) * parents.weights, 1)
+        found = (carry[0] < 0) & (remaining[:, -1] < 0)
+        return jnp.where(found, parents.rows[jnp.argmax(remaining < 0, 1)], carry[0]), remaining[:, -1].astype(
+            events.dtype
+        )
+
+    def of_tile(tile: Array) -> Array:
+        return meetings.fold(tile, visit, (jnp.full(TILE, -1, jnp.int32), uniforms[meetings.tiles.rows[tile]]))[0]
+
+    return meetings.by_row(jax.lax.map(of_tile, jnp.arange(meetings.n_children)), len(events), -1)
+
+
+@jax.jit
+def same_cluster(parents: Links[Array]) -> Float[Array, "n n"]:
+    """The probability that two events have a common ancestor, or that one descends from the other.
+
+    An event shares a cluster with an earlier one just if its parent does, so Q[i,j] = Σₖ P[i,k]·Q[k,j].
+
+    Args:
+        parents: From `top_parents`. Links that it leaves out count as 0.
+
+    Returns:
+        (n, n) in time order, symmetric, with 1 on the diagonal.
+    """
+
+    def add_event(row: Array, chances: Array) -> Array:
+        shared = (parents.probability[row][:, None] * chances[parents.parent[row]]).sum(0).at[row].set(1)
+        return chances.at[row].set(shared).at[:, row].set(shared)
+
+    size = len(parents.parent)
+    return jax.lax.fori_loop(0, size, add_event, jnp.zeros((size, size), parents.probability.dtype))
 
 
 @jax.jit
@@ -113,8 +171,36 @@ def roots(parents: Int[Array, " n"]) -> Int[Array, " n"]:
     return jax.lax.fori_loop(0, len(parents).bit_length(), lambda _, known: known[known], ancestors)
 
 
-def _tile_search(params: Params[Array], events: Events) -> Callable[..., Links[Array]]:
-    """A function that offers one tile's blocks of P to the best links so far, while any could improve them."""
+def _search(params: AnyParams, events: Events) -> tuple[Callable[..., Links[Array]], Callable[[Array], Array]]:
+    """A function that offers one tile's blocks of P to the best links so far, and one from tiles to rows."""
+    if not is_spatial(params):
+        return _search_back_in_time(*align(*in_time_alone(params, events))), partial(from_blocks, size=len(events))
+    meetings, probabilities = _pair_probabilities(params, events)
+
+    def search(tile: Array, best: Links, offer: Callable[[Links, Links], Links]) -> Links:
+        def visit(best: Links, children: Tile, parents: Tile) -> Links:
+            block = Links(*jnp.broadcast_arrays(children.rows[:, None], parents.rows, probabilities(children, parents)))
+            improves = (block.probability > best.probability[..., -1:]).any()
+            return jax.lax.cond(improves, offer, lambda best, _: best, best, block)
+
+        return meetings.fold(tile, visit, best)
+
+    return search, partial(meetings.by_row, size=len(events))
+
+
+def _pair_probabilities(params: AnyParams, events: Events) -> tuple[Meetings, Callable[[Tile, Tile], Array]]:
+    """The tiles, and a function from two of them to their block of P."""
+    per_rate = events.mask * density_of(params, events) / jnp.where(events.mask, intensities(params, events), 1)
+    params, events = align_in_space(params, events)
+
+    def block(children: Tile, parents: Tile) -> Array:
+        return pair_effects(params, events.marks, children, parents) * (children.others * children.weights)[:, None]
+
+    return Meetings.of(events, per_rate), block
+
+
+def _search_back_in_time(params: Params[Array], events: Events) -> Callable[..., Links[Array]]:
+    """It stops when no earlier event could improve the links."""
     size, rates = len(events), jnp.where(events.mask, intensities(params, events), 1)
     excited_share = jnp.where(events.mask, 1 - background(params, events) / rates, 0)
     lengths = norms(events.marks, size)
@@ -123,13 +209,13 @@ def _tile_search(params: Params[Array], events: Events) -> Callable[..., Links[A
 
     def search(tile: Array, best: Links, offer: Callable[[Links, Links], Links]) -> Links:
         children, real = _tile_rows(tile, size)
-        inner_products = _inner_products(events.marks, children)
+        likeness = inner_products(events.marks, children)
         ceiling = peak[events.types[children]] * (lengths[children] / rates[children])[:, None]
         clock, scored = events.clock.at(children), real & events.mask[children]
 
         def could_improve(carry: tuple[Array, Links, Array]) -> Array:
             parent_tile, best, remaining = carry
-            latest = events.clock.at(jnp.clip(_TILE * parent_tile + _TILE - 1, 0, size - 1))
+            latest = events.clock.at(jnp.clip(TILE * parent_tile + TILE - 1, 0, size - 1))
             lag = clock.at(jnp.s_[:, None]).since(latest)
             factors = jnp.where(parent_tile == tile, 1, lag.decay_factor(params.decay))
             bound = jnp.minimum((ceiling * factors).sum(1), remaining)
@@ -138,7 +224,7 @@ def _tile_search(params: Params[Array], events: Events) -> Callable[..., Links[A
         def visit(carry: tuple[Array, Links, Array]) -> tuple[Array, Links, Array]:
             parent_tile, best, remaining = carry
             parents, exist = _tile_rows(parent_tile, size)
-            block = pair_excitation(params, events, children, parents) * inner_products(parents)
+            block = pair_excitation(params, events, children, parents) * likeness(parents)
             block = jnp.where(real[:, None] & exist, block / rates[children, None], 0)
             best = offer(best, Links(*jnp.broadcast_arrays(children[:, None], parents, block)))
             return parent_tile - 1, best, remaining - block.sum(1)
@@ -149,34 +235,6 @@ def _tile_search(params: Params[Array], events: Events) -> Callable[..., Links[A
     return search
 
 
-def _inner_products(marks: Marks, children: Array) -> Callable[[Array], Array | int]:
-    """A function from a tile of parents to ⟨m[child], m[parent]⟩."""
-    if marks is None:
-        return lambda parents: 1
-    if not isinstance(marks, SparseMarks):
-        return lambda parents: jnp.matmul(marks[children], marks[parents].T, precision=EXACT)
-
-    def fold_entries(tile: Array, add: Callable[..., Array], total: Array) -> Array:
-        first, stop = jnp.searchsorted(marks.rows, jnp.stack([tile[0], tile[-1] + 1]))
-
-        def add_some(count: Array, total: Array) -> Array:
-            index = first + count * _ENTRIES_AT_ONCE + jnp.arange(_ENTRIES_AT_ONCE)
-            inside = jnp.minimum(index, stop - 1)
-            values = jnp.where(index < stop, marks.values[inside], 0)
-            return add(total, marks.rows[inside] - tile[0], marks.columns[inside], values)
-
-        return jax.lax.fori_loop(0, -(-(stop - first) // _ENTRIES_AT_ONCE), add_some, total)
-
-    def scatter(total: Array, rows: Array, columns: Array, values: Array) -> Array:
-        return total.at[columns, rows].add(values)
-
-    def multiply(total: Array, rows: Array, columns: Array, values: Array) -> Array:
-        return total.at[rows].add(values[:, None] * dense[columns])
-
-    dense = fold_entries(children, scatter, jnp.zeros((marks.shape[1], _TILE), marks.values.dtype))
-    return lambda parents: fold_entries(parents, multiply, jnp.zeros((_TILE, _TILE), dense.dtype)).T
-
-
 def _merge(best: Links, block: Links) -> Links:
     both = Links(*(jnp.concatenate(columns, -1) for columns in zip(best, block, strict=True)))
     _, order = jax.lax.top_k(both.probability, best.probability.shape[-1])
@@ -184,13 +242,13 @@ def _merge(best: Links, block: Links) -> Links:
 
 
 def _tile_rows(tile: Array, size: int) -> tuple[Array, Array]:
-    rows = (_TILE * tile + jnp.arange(_TILE)).astype(jnp.int32)
+    rows = (TILE * tile + jnp.arange(TILE)).astype(jnp.int32)
     return jnp.minimum(rows, size - 1), rows < size
 
 
-def _no_links(shape: tuple[int, ...], params: Params, events: Events) -> Links:
+def _no_links(shape: tuple[int, ...], params: AnyParams, events: Events) -> Links:
     nobody = jnp.full(shape, -1, jnp.int32)
-    return Links(nobody, nobody, jnp.zeros(shape, align(params, events)[1].dtype))
+    return Links(nobody, nobody, jnp.zeros(shape, align_in_space(params, events)[1].dtype))
 
 
 def _mark_unused(links: Links) -> Links:

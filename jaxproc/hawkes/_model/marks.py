@@ -1,5 +1,6 @@
 """Mark vectors, dense or sparse, and the measure on them that an intensity is a density for."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
@@ -10,6 +11,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from jaxproc._core.arrays.chunks import scan_chunks
 from jaxproc._core.arrays.indexing import EXACT, look_up, sum_by, take
 from jaxproc._core.distribution.shards import Shards
+
+_ENTRIES_AT_ONCE = 512
 
 type MarkMeasure = Literal["empirical", "distinct", "vhawkes"]
 
@@ -94,6 +97,35 @@ def gram(marks: Marks) -> Float[Array, "n n"] | int:
         return project(marks, dense[None], n_events)[:, 0]
 
     return jax.lax.map(row_of_gram, jnp.arange(n_events))
+
+
+def inner_products(marks: Marks, rows: Int[Array, " rows"]) -> Callable[[Array], Array | int]:
+    """A function from other rows to ⟨m[row], m[other]⟩, as (rows, others)."""
+    if marks is None:
+        return lambda others: 1
+    if not isinstance(marks, SparseMarks):
+        return lambda others: jnp.matmul(marks[rows], marks[others].T, precision=EXACT)
+
+    def fold_entries(chosen: Array, add: Callable[..., Array], total: Array) -> Array:
+        firsts, stops = jnp.searchsorted(marks.rows, jnp.stack([chosen, chosen + 1]))
+        ends = jnp.cumsum(stops - firsts)
+
+        def add_some(count: Array, total: Array) -> Array:
+            number = count * _ENTRIES_AT_ONCE + jnp.arange(_ENTRIES_AT_ONCE)
+            owners = jnp.searchsorted(ends[:-1], number, "right", method="compare_all")
+            index = jnp.where(number < ends[-1], number + (stops - ends)[owners], 0)
+            return add(total, owners, marks.columns[index], jnp.where(number < ends[-1], marks.values[index], 0))
+
+        return jax.lax.fori_loop(0, -(-ends[-1] // _ENTRIES_AT_ONCE), add_some, total)
+
+    def scatter(total: Array, owners: Array, columns: Array, values: Array) -> Array:
+        return total.at[columns, owners].add(values)
+
+    def multiply(total: Array, owners: Array, columns: Array, values: Array) -> Array:
+        return total.at[owners].add(values[:, None] * dense[columns])
+
+    dense = fold_entries(rows, scatter, jnp.zeros((marks.shape[1], len(rows)), marks.values.dtype))
+    return lambda others: fold_entries(others, multiply, jnp.zeros((len(others), len(rows)), dense.dtype)).T
 
 
 def norms(marks: Marks, n_events: int) -> Float[Array, " n"]:

@@ -1,4 +1,4 @@
-"""Each type's intensity, integrated over its marks, between events: on a grid, and as time-rescaled residuals.
+"""Each type's intensity, integrated over marks and places, between events: on a grid, and as time-rescaled residuals.
 
 λᵤ(t) = W·μ[u] + Σ{j: tⱼ<t} A[u,sⱼ]·β·exp(−β(t−tⱼ))·⟨b[u],mⱼ⟩·size[j]
 """
@@ -16,14 +16,15 @@ from jaxproc.hawkes._model.events import Events
 from jaxproc.hawkes._model.excitation import Visit
 from jaxproc.hawkes._model.likelihood import sum_over_components
 from jaxproc.hawkes._model.marks import SparseMarks, project
-from jaxproc.hawkes._model.params import Params, align
+from jaxproc.hawkes._model.params import align
 from jaxproc.hawkes._model.recurrence import Past, State, decayed_sums
+from jaxproc.hawkes._model.space import AnyParams, in_time_alone
 
 
 @jax.jit
 @on_each_shard
 def intensity_at(
-    params: Params, events: Events, times: ArrayLike, cells: ArrayLike | None = None, sequence: ArrayLike = 0
+    params: AnyParams, events: Events, times: ArrayLike, cells: ArrayLike | None = None, sequence: ArrayLike = 0
 ) -> Float[Array, "times types"]:
     """λᵤ(t) = W·μ[u] + Σ{j: tⱼ<t} A[u,sⱼ]·β·exp(−β(t−tⱼ))·⟨b[u],mⱼ⟩·size[j], at any times.
 
@@ -37,7 +38,7 @@ def intensity_at(
     Returns:
         (times, types), in events per unit time.
     """
-    params, events = align(params, events)
+    params, events = align(*in_time_alone(params, events))
     times, (high, low, sequences) = jnp.asarray(times, events.dtype), events.clock
     if cells is None and events.cells is not None:
         raise ValueError("the events have a schedule, so give the cell of each time")
@@ -61,7 +62,7 @@ def intensity_at(
 
 
 @jax.jit
-def residuals(params: Params, events: Events, background: ArrayLike | None = None) -> Float[Array, " n"]:
+def residuals(params: AnyParams, events: Events, background: ArrayLike | None = None) -> Float[Array, " n"]:
     """Time-rescaled gaps: ∫ λᵤ dt from the previous event of each event's own type u.
 
     Under the model these are independent Exp(1) draws. Sequences count as laid end to end.
@@ -81,8 +82,8 @@ def residuals(params: Params, events: Events, background: ArrayLike | None = Non
 
 
 @rows_on_each_shard
-def _integrals(params: Params, events: Events, with_baseline: bool) -> Float[Array, " n"]:
-    params, events = align(params, events)
+def _integrals(params: AnyParams, events: Events, with_baseline: bool) -> Float[Array, " n"]:
+    params, events = align(*in_time_alone(params, events))
     # The interval after each event runs to the next one or to the window's end, and starts no sooner than 0.
     following = jax.tree.map(lambda leaf: jnp.roll(leaf, -1), events.clock).since(events.clock)
     has_next = following.causal & (jnp.arange(len(events)) < len(events) - 1)

@@ -18,6 +18,9 @@ from jaxproc.hawkes._model.params import Params
 # The power law's decays, times its scale, fall from e³ in steps of e^0.75.
 _FASTEST, _SPACING, _TERMS = 3.0, 0.75, 28
 
+# With p ≤ 1 the slowest terms carry the mass, so they must reach past any taper.
+_TAPERED_TERMS = 36
+
 type Scalar = float | Float[Array, ""]
 type Coordinates = Sequence[Array] | Float[Array, " coordinates"]
 type Decay = TriggeringKernel | Scalar | Sequence[Scalar | None] | np.ndarray | None
@@ -33,6 +36,9 @@ class TriggeringKernel(Protocol):
 
     The fit moves in the logarithms of positive coordinates, one for each parameter and monotone in it. They may be
     the parameters themselves. Put a time scale first: its whole range is searched before BFGS moves them all.
+
+    Events in space are taken pair by pair. There a closed form is quicker than the mixture, and a kernel may give one
+    as a method `log_density(lags)`.
 
     Examples:
         >>> from typing import NamedTuple
@@ -155,17 +161,23 @@ class PowerLaw(NamedTuple):
         Returns:
             (29,) decays per unit time, and their weights.
         """
-        rate, order = coordinates[0], coordinates[1]
-        logs = _FASTEST - _SPACING * jnp.arange(_TERMS, dtype=jnp.result_type(rate, order))
-        points, weights = jnp.exp(logs), jnp.exp(order * logs - jnp.exp(logs))
-        # All slower terms form geometric series, and one last term has their mass and their mean decay.
-        rest, rest_moment = 1 / jnp.expm1(order * _SPACING), 1 / jnp.expm1((order + 1) * _SPACING)
-        points = jnp.append(points, points[-1] * rest_moment / rest)
-        weights = jnp.append(weights, weights[-1] * rest)
-        return rate * points, weights / weights.sum()
+        points, weights = _gamma_quadrature(coordinates[1], _TERMS)
+        return coordinates[0] * points, weights
+
+    def log_density(self, lags: Array) -> Array:
+        """The law in closed form. Its scale and exponent must both be given.
+
+        Args:
+            lags: Times since the parent.
+
+        Returns:
+            log g at each.
+        """
+        rate, order = jax.tree.leaves(self.coordinates())
+        return jnp.log(rate * order) - (1 + order) * jnp.log(1 + rate * lags)
 
     def as_params(self, baseline: ArrayLike, adjacency: ArrayLike) -> Params:
-        """The sum of exponentials that stands for this law, whose scale and exponent must both be given.
+        """The sum of exponentials that stands for this law, whose parameters must all be given.
 
         Args:
             baseline: μ, (types,) or (types, cells).
@@ -177,9 +189,96 @@ class PowerLaw(NamedTuple):
         return as_exponentials(Params(baseline, adjacency, jax.tree.map(jnp.asarray, self)))
 
 
+class TaperedPowerLaw(NamedTuple):
+    """Omori's law with a taper, (1 + t/c)^−p · exp(−t/τ) over its integral. The taper lets p be 1 or less.
+
+    A `HawkesProcess` with a `PowerLaw` fits this where the data ask for it. It learns the parameters that are None.
+
+    Attributes:
+        scale: c, a time.
+        exponent: p, from 0.2 to 4.
+        taper: τ, a time.
+    """
+
+    scale: Scalar | None = None
+    exponent: Scalar | None = None
+    taper: Scalar | None = None
+
+    def coordinates(self) -> Sequence[Scalar | None]:
+        """The parameters, as the fit sees them.
+
+        Returns:
+            1/c, p and 1/τ, or None for one that is to be learned.
+        """
+        rate, taper_rate = (None if time is None else 1 / time for time in (self.scale, self.taper))
+        return rate, self.exponent, taper_rate
+
+    def with_coordinates(self, coordinates: Coordinates) -> TaperedPowerLaw:
+        """Undo `coordinates`.
+
+        Args:
+            coordinates: 1/c, p and 1/τ.
+
+        Returns:
+            The law with those parameters.
+        """
+        return TaperedPowerLaw(1 / coordinates[0], coordinates[1], 1 / coordinates[2])
+
+    def bounds(self, slowest: Scalar, fastest: Scalar) -> Sequence[tuple[Scalar, Scalar]]:
+        """Where to search.
+
+        Args:
+            slowest, fastest: The range of decays that the events can show, per unit time.
+
+        Returns:
+            The ranges of 1/c, p and 1/τ.
+        """
+        return (slowest, fastest), (0.2, 4.0), (slowest, fastest)
+
+    def mixture(self, coordinates: Coordinates) -> tuple[Array, Array]:
+        """(1 + t/c)^−p is exp(−βt) averaged over β·c ~ Gamma(p), and the taper adds 1/τ to each β.
+
+        Args:
+            coordinates: 1/c, p and 1/τ.
+
+        Returns:
+            (37,) decays per unit time, and their weights.
+        """
+        points, heights = _gamma_quadrature(coordinates[1], _TAPERED_TERMS)
+        points += coordinates[2] / coordinates[0]
+        return coordinates[0] * points, heights / points / (heights / points).sum()
+
+    def log_density(self, lags: Array) -> Array:
+        """The law in closed form. All its parameters must be given.
+
+        Args:
+            lags: Times since the parent.
+
+        Returns:
+            log g at each.
+        """
+        rate, exponent, taper_rate = coordinates = jax.tree.leaves(self.coordinates())
+        decays, weights = self.mixture(coordinates)
+        return jnp.log((decays * weights).sum()) - exponent * jnp.log(1 + rate * lags) - taper_rate * lags
+
+    as_params = PowerLaw.as_params
+
+
+def _gamma_quadrature(shape: Array, terms: int) -> tuple[Array, Array]:
+    """Points and weights for Gamma(shape, 1), by the trapezoid rule in the logarithm."""
+    logs = _FASTEST - _SPACING * jnp.arange(terms, dtype=jnp.result_type(shape, 1.0))
+    points, weights = jnp.exp(logs), jnp.exp(shape * logs - jnp.exp(logs))
+    # All smaller points form geometric series, and one last point has their mass and their mean.
+    rest, rest_moment = 1 / jnp.expm1(shape * _SPACING), 1 / jnp.expm1((shape + 1) * _SPACING)
+    points = jnp.append(points, points[-1] * rest_moment / rest)
+    weights = jnp.append(weights, weights[-1] * rest)
+    return points, weights / weights.sum()
+
+
 KERNEL_SCHEMAS: Schemas = {
     "Exponentials": Schema(Exponentials, stored("decays")),
     "PowerLaw": Schema(PowerLaw, stored("scale exponent")),
+    "TaperedPowerLaw": Schema(TaperedPowerLaw, stored("scale exponent taper")),
 }
 """The triggering kernels that a model file can hold."""
 
@@ -203,13 +302,29 @@ def _count_adjacencies(kernel: jax.tree_util.PyTreeDef, n_coordinates: int) -> i
     return len(decays) if weights is None else 1
 
 
+def mixture_of(decay: TriggeringKernel | ArrayLike) -> tuple[Array, Array | None]:
+    """Of bare decays, or of a kernel whose parameters are all given."""
+    if isinstance(decay, TriggeringKernel):
+        return decay.mixture(jax.tree.leaves(decay.coordinates()))
+    return jnp.ravel(decay), None
+
+
 def as_exponentials(estimates: Params) -> Params:
     """Parameters whose decay may be a triggering kernel, with an adjacency matrix for each of its exponentials."""
     baseline, adjacency, kernel = estimates
     if not isinstance(kernel, TriggeringKernel):
         return estimates
-    decays, weights = kernel.mixture(jax.tree.leaves(kernel.coordinates()))
+    decays, weights = mixture_of(kernel)
     return Params(baseline, adjacency if weights is None else weights[:, None, None] * jnp.asarray(adjacency), decays)
+
+
+def log_densities(decay: TriggeringKernel | ArrayLike, lags: Array) -> list[Array]:
+    """log g at these lags, for each adjacency matrix."""
+    if hasattr(decay, "log_density"):
+        return [decay.log_density(lags)]
+    decays, weights = mixture_of(decay)
+    logs = [jnp.log(rate) - rate * lags for rate in decays]
+    return logs if weights is None else [jax.nn.logsumexp(jnp.stack(logs, -1), -1, weights)]
 
 
 def named_parameters(kernel: object) -> list[tuple[str, Any]]:

@@ -17,9 +17,21 @@ from jaxtyping import Array, Float, Int
 from jaxproc._core.arrays.indexing import running_total, take
 from jaxproc.hawkes._model.clock import two_sum
 from jaxproc.hawkes._model.params import Params
+from jaxproc.hawkes._model.space import SpaceTimeParams, productivities
 from jaxproc.hawkes._simulation.mark_sampling import MarkPool, bisect, child_donors, donors_of
+from jaxproc.hawkes._simulation.place_sampling import (
+    GutenbergRichter,
+    PlacePool,
+    background_places,
+    child_places,
+    draw_magnitudes,
+    in_region,
+)
 
 BACKGROUND, FROM_HISTORY = -1, -2
+
+# Uniform draws for an event: one for its magnitude, and three for its place.
+_ROWS_IN_SPACE = 4
 
 
 class Draws(NamedTuple):
@@ -31,6 +43,8 @@ class Draws(NamedTuple):
     donors: Int[Array, " n"] | None
     """None without a pool."""
     parents: Int[Array, " n"]
+    points: Float[Array, "n axes"] | None = None
+    magnitudes: Float[Array, " n"] | None = None
 
 
 class Queue(NamedTuple):
@@ -54,16 +68,21 @@ class Cascade:
     pool: MarkPool | None
     capacity: int
     block: int
+    space: SpaceTimeParams
+    places: PlacePool | None
+    magnitudes: GutenbergRichter | None
 
     def run(self, key: Array, history: Draws | None, alive: Array | None) -> tuple[Draws, Array]:
         """The events and their count, which exceeds the capacity if they did not all fit."""
         size, dtype = self.capacity + self.window, self.edges.dtype
         times, numbers, zero = jnp.zeros(size, dtype), jnp.zeros(size, jnp.int32), jnp.zeros((), jnp.int32)
         empty = Draws(times, times, numbers, None if self.pool is None else numbers, numbers)
+        points = self.places and jnp.zeros((size, self.places.centres.shape[1]), dtype)
+        empty = empty._replace(points=points, magnitudes=self.magnitudes and times)  # type: ignore[arg-type]
         queue = Queue(empty, zero, zero, key, zero, times[0])
         if history is not None and alive is not None:
             queue = self._from_history(queue, history, alive)
-        rates = self.params.baseline.sum(0)[self.cells]
+        rates = self.params.baseline.sum(0)[self.cells] * (self.places.cumulative[-1] if self.places else 1)
         masses = jnp.pad(jnp.cumsum(jnp.diff(self.edges) * rates), (1, 0))
 
         def top_up(carry: tuple[Queue, Array]) -> tuple[Queue, Array]:
@@ -130,15 +149,18 @@ class Cascade:
     def _randomness(self, queue: Queue, extra: int = 0) -> tuple[Queue, Array, Array]:
         """A block of unit-rate arrivals, and rows of uniform draws for them."""
         key, rows = jax.random.fold_in(queue.key, queue.blocks), extra + (3 if self.pool is None else 6)
+        rows += _ROWS_IN_SPACE * bool(self.places or self.magnitudes)
         with jax.threefry_partitionable(False):  # this form uses both halves of each hash
             uniforms = jax.random.uniform(key, (rows, self.block), self.edges.dtype)
         return queue._replace(blocks=queue.blocks + 1), running_total(-jnp.log(1 - uniforms[0])), uniforms[1:]
 
     def _append(self, queue: Queue, draws: Draws, accepted: Array) -> Queue:
         accepted &= draws.high < self.edges[-1]
+        if self.places and draws.points is not None:
+            accepted &= in_region(self.places, draws.points)
         counts, rows = running_total(accepted.astype(jnp.int32)), jnp.arange(self.block, dtype=jnp.int32)
         order = rows.at[jnp.where(accepted, counts - 1, self.block)].set(rows, mode="drop", wrap_negative_indices=False)
-        write, draws = partial(jax.lax.dynamic_update_slice, start_indices=[queue.size]), _pick(draws, order)
+        write, draws = partial(jax.lax.dynamic_update_slice_in_dim, start_index=queue.size, axis=0), _pick(draws, order)
         return queue._replace(draws=jax.tree.map(write, queue.draws, draws), size=queue.size + counts[-1])
 
     def _background(
@@ -155,13 +177,30 @@ class Cascade:
         types = _categorical(jnp.cumsum(self.params.baseline.T, 1), take(self.cells, step), uniforms[1])
         donors = None if self.pool is None else donors_of(self.pool, uniforms[2], types)
         accepted = (arrivals < masses[-1] - passed) & (start <= high) & (high < take(self.edges, step + 1))
-        return Draws(high, low, types, donors, jnp.full_like(types, BACKGROUND)), accepted
+        return self._in_space(Draws(high, low, types, donors, jnp.full_like(types, BACKGROUND)), uniforms), accepted
+
+    def _in_space(self, draws: Draws, uniforms: Array, parents: Draws | None = None) -> Draws:
+        """With places and magnitudes, from the rows of uniform draws after those that the rest has used."""
+        uniforms = uniforms[2 if self.pool is None else 5 :]
+        if self.magnitudes:
+            draws = draws._replace(magnitudes=draw_magnitudes(self.magnitudes, uniforms[0]))
+        if not self.places:
+            return draws
+        if parents is None or parents.points is None:
+            return draws._replace(points=background_places(self.places, uniforms[1:]))
+        return draws._replace(
+            points=child_places(self.space, self.places, parents.points, parents.magnitudes, uniforms[1:])
+        )
 
     def _expected_offspring(self, parents: Draws) -> Float[Array, "n components"]:
         """The children to propose for each parent within the window, through each component of the kernel."""
         _, adjacency, decays = self.params
         offspring = take(adjacency.sum(1).T, parents.types) * jnp.exp(decays * jnp.minimum(parents.high, 0)[:, None])
         offspring *= self._share_in_window(parents.high[:, None], decays)
+        if self.space.productivity is not None:
+            offspring *= jnp.asarray(productivities(self.space, parents.magnitudes))[:, None]
+        if self.places and parents.points is not None:
+            offspring *= jnp.where(jnp.isnan(parents.points[:, :1]), self.places.cumulative[-1], 1)
         if self.pool is None or parents.donors is None:
             return offspring
         return offspring * take(self.pool.max_overlap, parents.donors)[:, None]
@@ -180,10 +219,11 @@ class Cascade:
         delay = -jnp.log1p(-uniforms[1] * self._share_in_window(parents.high, decay)) / decay
         inside = parents.high >= 0
         high, low = two_sum(jnp.where(inside, parents.high, 0), jnp.where(inside, parents.low, 0) + delay)
+        draws = self._in_space(Draws(high, low, types, None, numbers), uniforms, parents)
         if self.pool is None or parents.donors is None:
-            return Draws(high, low, types, None, numbers), jnp.ones(self.block, bool)
+            return draws, jnp.ones(self.block, bool)
         donors, accepted = child_donors(self.pool, uniforms[2:], parents.donors, types)
-        return Draws(high, low, types, donors, numbers), accepted
+        return draws._replace(donors=donors), accepted
 
     def _component(self, uniform: Array, parents: Draws) -> tuple[Array, Array]:
         """The exponential that each child comes through, and a uniform draw made of what is left of this one."""

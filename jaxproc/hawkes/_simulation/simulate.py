@@ -12,17 +12,21 @@ from jaxtyping import Array, ArrayLike, Bool, Int
 from jaxproc._core.arrays.indexing import put_all, take
 from jaxproc.hawkes._model.boundary import on_all_events
 from jaxproc.hawkes._model.clock import Clock
-from jaxproc.hawkes._model.events import Events, assemble
+from jaxproc.hawkes._model.events import Events, Places, assemble
 from jaxproc.hawkes._model.params import Params
+from jaxproc.hawkes._model.space import AnyParams, SpaceTimeParams, is_spatial, require_suited
+from jaxproc.hawkes._model.triggering import as_exponentials
 from jaxproc.hawkes._simulation.cascade import BACKGROUND, Cascade, Draws
 from jaxproc.hawkes._simulation.mark_sampling import MarkPool
+from jaxproc.hawkes._simulation.place_sampling import GutenbergRichter, PlacePool
 
 
 class Simulation(NamedTuple):
     """What `simulate` draws.
 
     Attributes:
-        events: Padded to the capacity. They have the pool's sizes, and its marks unless those are sparse.
+        events: Padded to the capacity. They have the pool's sizes, and its marks unless those are sparse. Their
+            `Places` are for a uniform background, and for the whole plane.
         parents: (capacity,) each event's parent, in time order: −1 for a background event, and −2 for a child of the
             history.
         donors: (capacity,) the row of the pool that each event took its mark and size from.
@@ -51,7 +55,7 @@ class Steps(NamedTuple):
 @on_all_events
 def simulate(
     key: Array,
-    params: Params,
+    params: AnyParams,
     duration: ArrayLike,
     capacity: int,
     *,
@@ -60,6 +64,8 @@ def simulate(
     history: Events | None = None,
     sequence: ArrayLike = 0,
     block: int | None = None,
+    places: PlacePool | None = None,
+    magnitudes: GutenbergRichter | None = None,
 ) -> Simulation:
     """Draw the process on [0, duration]. An explosive one fills the capacity, and is flagged.
 
@@ -73,6 +79,8 @@ def simulate(
         history: Events to go on from: time 0 is the end of their window.
         sequence: Which of the history's sequences to go on from.
         block: Events drawn at once. With the same key and block, any capacity gives the same draw.
+        places: For parameters with a range: the region and its background, from `place_pool`.
+        magnitudes: For parameters with a productivity or a range_growth: the law to draw them from.
 
     Returns:
         The events, their parents, and whether they overflowed.
@@ -85,7 +93,7 @@ def simulate(
         >>> simulation.events, bool(simulation.overflowed)
         (Events(64 rows, 1 types, no marks), False)
     """
-    cascade = _cascade(params, duration, capacity, pool, steps, block)
+    cascade = _cascade(params, duration, capacity, pool, steps, block, places, magnitudes)
     draws, count = cascade.run(key, *_ancestors(history, sequence, cascade))
     length = Clock(cascade.edges[-1], jnp.zeros_like(cascade.edges[-1]))
     sizes = None if pool is None or pool.sizes is None else pool.sizes[draws.donors]
@@ -101,6 +109,11 @@ def simulate(
     order, rows = events.rows, jnp.arange(capacity, dtype=jnp.int32)
     parents = jnp.where(events.mask, take(draws.parents, order), BACKGROUND)
     parents = jnp.where(parents < 0, parents, take(put_all(rows, order), jnp.maximum(parents, 0)))
+    if places and draws.points is not None:
+        density = jnp.full(capacity, 1 / places.area)
+        events = replace(events, places=Places(take(draws.points, order), None, density, None, places.address_area))
+    if draws.magnitudes is not None:
+        events = replace(events, magnitudes=take(draws.magnitudes, order))
     donors = events.types if draws.donors is None else take(draws.donors, order)
     return Simulation(replace(events, rows=rows), parents, donors, count > capacity)
 
@@ -109,7 +122,7 @@ def simulate(
 @on_all_events
 def forecast_counts(
     key: Array,
-    params: Params,
+    params: AnyParams,
     history: Events,
     edges: ArrayLike,
     capacity: int,
@@ -118,6 +131,8 @@ def forecast_counts(
     steps: Steps | None = None,
     sequence: ArrayLike = 0,
     block: int | None = None,
+    places: PlacePool | None = None,
+    magnitudes: GutenbergRichter | None = None,
 ) -> tuple[Int[Array, "bins types"], Bool[Array, ""]]:
     """Count one possible future's events. `vmap` over keys gives the forecast distribution.
 
@@ -126,13 +141,13 @@ def forecast_counts(
         params: The process.
         history: Events to go on from.
         edges: (bins + 1,) increasing times, measured from the end of the history's window.
-        capacity, pool, steps, sequence, block: As for `simulate`.
+        capacity, pool, steps, sequence, block, places, magnitudes: As for `simulate`.
 
     Returns:
         The counts, (bins, types), and whether the events overflowed the capacity.
     """
     edges = jnp.asarray(edges)
-    cascade = _cascade(params, edges[-1], capacity, pool, steps, block)
+    cascade = _cascade(params, edges[-1], capacity, pool, steps, block, places, magnitudes)
     draws, count = cascade.run(key, *_ancestors(history, sequence, cascade))
     bins = jnp.searchsorted(edges.astype(draws.high.dtype), draws.high, "right") - 1
     counted = (jnp.arange(capacity) < count) & (bins >= 0)
@@ -145,8 +160,20 @@ def default_block(capacity: int) -> int:
 
 
 def _cascade(
-    params: Params, duration: ArrayLike, capacity: int, pool: MarkPool | None, steps: Steps | None, block: int | None
+    params: AnyParams,
+    duration: ArrayLike,
+    capacity: int,
+    pool: MarkPool | None,
+    steps: Steps | None,
+    block: int | None,
+    places: PlacePool | None,
+    magnitudes: GutenbergRichter | None,
 ) -> Cascade:
+    space = SpaceTimeParams(*params)
+    if is_spatial(space) != (places is not None):
+        raise ValueError("parameters with a range need places=, from place_pool, and no others take it")
+    if magnitudes is None and (space.productivity is not None or space.range_growth is not None):
+        raise ValueError("the parameters depend on magnitudes, so give their law as magnitudes=GutenbergRichter(...)")
     baseline = jnp.atleast_1d(jnp.asarray(params.baseline))
     n_types, n_cells = (*baseline.shape, 1)[:2]
     dtype = jnp.result_type(float, *jax.tree.leaves(params))
@@ -156,8 +183,12 @@ def _cascade(
         raise ValueError("the baseline has cells, so steps must say where each applies")
     edges, cells = ([0, duration], [0]) if steps is None else steps
     edges = jnp.minimum(jnp.asarray(edges, dtype), jnp.asarray(duration, dtype)).at[-1].set(duration)
-    params = params.expand(n_types, n_cells, dtype)
-    return Cascade(params, edges, jnp.asarray(cells, jnp.int32), pool, capacity, block or default_block(capacity))
+    params, block = (
+        as_exponentials(Params(*params[:3])).expand(n_types, n_cells, dtype),
+        block or default_block(capacity),
+    )
+    places = jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), places)
+    return Cascade(params, edges, jnp.asarray(cells, jnp.int32), pool, capacity, block, space, places, magnitudes)
 
 
 def _ancestors(history: Events | None, sequence: ArrayLike, cascade: Cascade) -> tuple[Draws | None, Array | None]:
@@ -169,4 +200,9 @@ def _ancestors(history: Events | None, sequence: ArrayLike, cascade: Cascade) ->
     cascade.params.expand(history.n_types, cascade.params.baseline.shape[1], history.dtype)
     times, rows = -history.until_end.astype(cascade.edges.dtype), jnp.arange(len(history), dtype=jnp.int32)
     in_sequence = True if history.clock.sequence is None else history.clock.sequence == sequence
-    return Draws(times, 0 * times, history.types, None if pool is None else rows, rows), history.present & in_sequence
+    require_suited(cascade.space, history)
+    points = None
+    if cascade.places and (places := history.places):
+        points = places.points if places.known is None else jnp.where(places.known[:, None], places.points, jnp.nan)
+    draws = Draws(times, 0 * times, history.types, None if pool is None else rows, rows, points, history.magnitudes)
+    return draws, history.present & in_sequence

@@ -5,6 +5,7 @@ kernel's own covariance (the inverse of a Schur complement), carried through the
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -16,7 +17,7 @@ from jaxproc._core.arrays.indexing import EXACT
 from jaxproc._core.distribution.shard_maps import on_each_shard
 from jaxproc.hawkes._model.events import Events
 from jaxproc.hawkes._model.likelihood import log_likelihood
-from jaxproc.hawkes._model.params import Params
+from jaxproc.hawkes._model.space import AnyParams
 from jaxproc.hawkes._model.triggering import Scalar
 from jaxproc.hawkes._solvers.fit import FitState, subproblem_at
 from jaxproc.hawkes._solvers.newton import equilibrate, solve_within
@@ -48,7 +49,7 @@ class Covariance(NamedTuple):
     extra_variance: Weights
     kernel_known: Bool[Array, " coordinates"]
 
-    def standard_errors(self) -> Params:
+    def standard_errors(self) -> AnyParams:
         """The roots of the variances.
 
         Returns:
@@ -56,12 +57,12 @@ class Covariance(NamedTuple):
         """
         by_kernel = jnp.einsum("ufp,pq,ufq->uf", self.sensitivity, self.of_kernel, self.sensitivity, precision=EXACT)
         variance = jax.vmap(jnp.diag)(self.blocks) + by_kernel + self.extra_variance
-        errors = self.space.estimates(self.unit * jnp.sqrt(variance), self.position)
-        _, decay = jax.jvp(self.space.kernel_at, (self.position,), (self._position_errors(),))
-        return errors._replace(decay=jax.tree.map(jnp.abs, decay))
+        baseline, adjacency, *_ = self.space.estimates(self.unit * jnp.sqrt(variance), self.position)
+        _, moved = jax.jvp(partial(self.space.estimates, self.weights), (self.position,), (self._position_errors(),))
+        return jax.tree.map(jnp.abs, moved)._replace(baseline=baseline, adjacency=adjacency)
 
-    def intervals(self, level: Scalar = 0.95) -> tuple[Params, Params]:
-        """Wald intervals: cut off at 0 for μ and A, and on the log scale for the triggering kernel.
+    def intervals(self, level: Scalar = 0.95) -> tuple[AnyParams, AnyParams]:
+        """Wald intervals: cut off at 0 for μ and A, and on the log scale for the triggering kernel's parameters.
 
         Args:
             level: Their coverage, between 0 and 1.
@@ -73,17 +74,22 @@ class Covariance(NamedTuple):
         estimates = self.space.estimates(self.weights, self.position)
         errors = self.standard_errors()
 
-        def limit(sign: int) -> Params:
-            baseline, adjacency = (jnp.maximum(estimates[i] + sign * z * errors[i], 0) for i in range(2))
-            decay = self.space.kernel_at(self.position + sign * z * self._position_errors())
-            return Params(baseline, adjacency, decay)
-
-        lower, upper = limit(-1), limit(1)
         # A parameter may fall as its coordinate rises, as the power law's scale does.
-        least, most = (jax.tree.map(extreme, lower.decay, upper.decay) for extreme in (jnp.minimum, jnp.maximum))
-        return lower._replace(decay=least), upper._replace(decay=most)
+        ends = [self.space.kernel.with_coordinates(jnp.full_like(self.space.lowest, end)) for end in (1e-30, 1e30)]
 
-    def standard_error(self, function: Callable[[Params], ArrayLike]) -> Array:
+        def limit(sign: int) -> AnyParams:
+            def of_kernel(value: Array, error: Array, *ends: Array) -> Array:
+                return jnp.clip(value * jnp.exp(sign * z * error / value), jnp.minimum(*ends), jnp.maximum(*ends))
+
+            baseline, adjacency = (jnp.maximum(estimates[i] + sign * z * errors[i], 0) for i in range(2))
+            decay = jax.tree.map(of_kernel, estimates.decay, errors.decay, *ends)
+            moved = self.space.estimates(self.weights, self.position + sign * z * self._position_errors())
+            return moved._replace(baseline=baseline, adjacency=adjacency, decay=decay)
+
+        both = limit(-1), limit(1)
+        return jax.tree.map(jnp.minimum, *both), jax.tree.map(jnp.maximum, *both)
+
+    def standard_error(self, function: Callable[[AnyParams], ArrayLike]) -> Array:
         """The delta method's standard error of a function of the estimates, such as A·β.
 
         Entries that ended on a bound count as fixed there.
@@ -129,10 +135,7 @@ def covariance(state: FitState, events: Events) -> Covariance:
     space, position, weights = state.space, state.best.position, state.weights
     problem = subproblem_at(state, events, position)
     shares = weights / problem.unit
-    inside = problem.free & (shares > problem.lower * (1 + 1e-5))
-    blocks, extra_variance = jax.vmap(_invert)(problem.curvature(shares)[1], inside)
-    held = ~jnp.isnan(problem.held)
-    extra_variance = jnp.where(held | inside, 0, jnp.where(problem.free, extra_variance, jnp.nan))
+    blocks, extra_variance = at_fixed_kernel(problem, shares)
 
     sensitivity = jnp.zeros(shares.shape + position.shape, shares.dtype)
     of_kernel = jnp.zeros(2 * position.shape, shares.dtype)
@@ -154,6 +157,14 @@ def covariance(state: FitState, events: Events) -> Covariance:
         of_kernel, _ = _invert(information, interior)
         known |= interior
     return Covariance(weights, position, space, problem.unit, blocks, sensitivity, of_kernel, extra_variance, known)
+
+
+def at_fixed_kernel(problem: Subproblem, shares: Weights) -> tuple[Array, Weights]:
+    """`Covariance.blocks` and `extra_variance`."""
+    inside = problem.free & (shares > problem.lower * (1 + 1e-5))
+    blocks, extra_variance = jax.vmap(_invert)(problem.curvature(shares)[1], inside)
+    held = ~jnp.isnan(problem.held)
+    return blocks, jnp.where(held | inside, 0, jnp.where(problem.free, extra_variance, jnp.nan))
 
 
 def _invert(information: Array, chosen: Array) -> tuple[Array, Array]:

@@ -15,12 +15,15 @@ from jaxproc._core.loop import Status, converge
 from jaxproc._core.types import PyTree
 from jaxproc.hawkes._model.events import Events, count_by_type
 from jaxproc.hawkes._model.excitation import scan_kernel_sums
-from jaxproc.hawkes._model.likelihood import baseline_entries, baseline_mass, compensator, offspring_mass
-from jaxproc.hawkes._model.params import Params, align
-from jaxproc.hawkes._solvers.fit import FitState, starting_shares, subproblem_at
+from jaxproc.hawkes._model.likelihood import baseline_entries, baseline_mass, compensator, density_of, offspring_mass
+from jaxproc.hawkes._model.pairs import relative_sums
+from jaxproc.hawkes._model.params import Params
+from jaxproc.hawkes._model.space import SpaceTimeParams, align_in_space, in_time_alone, is_spatial
+from jaxproc.hawkes._model.triggering import mixture_of
+from jaxproc.hawkes._solvers.fit import FitState, starting_shares
 from jaxproc.hawkes._solvers.newton import em_update, newton_direction
 from jaxproc.hawkes._solvers.search import Weights
-from jaxproc.hawkes._solvers.subproblem import Subproblem, m_step, poisson_log_likelihood
+from jaxproc.hawkes._solvers.subproblem import Subproblem, m_step, mix, mixed_masses
 
 _MAX_STEPS = 20_000
 
@@ -58,21 +61,24 @@ def init_params(events: Events) -> Params:
 
 @jax.jit
 @on_each_shard
-def em_step(params: Params, events: Events) -> tuple[Params, EMInfo]:
-    """One EM update of μ and A, which never lowers ℓ. β stays, and so does any entry that is 0.
+def em_step[Kind: (Params, SpaceTimeParams)](params: Kind, events: Events) -> tuple[Kind, EMInfo]:
+    """One EM update of μ and A, which never lowers ℓ. The other parameters stay, and so does any entry that is 0.
 
     Args:
-        params: μ, A and β.
+        params: μ, A and β, or `SpaceTimeParams`.
         events: The events, with their windows.
 
     Returns:
         The new parameters, in the shapes of the old, and ℓ of the old.
     """
-    shapes = Params(*(jnp.asarray(values).shape for values in params))
-    (baseline, adjacency, decays), events = aligned = align(params, events)
+    baseline_shape, adjacency_shape = (jnp.asarray(values).shape for values in params[:2])
+    expanded, events = align_in_space(params, events)
+    (baseline, adjacency), (decays, mixing) = expanded[:2], mixture_of(expanded.decay)
+    in_time = in_time_alone(params, events)[1]
 
     def e_step(totals: tuple[Array, ...], sums: Array, columns: tuple[Array, ...], real: Array) -> tuple[PyTree, None]:
         types, entries, mask = columns
+        sums = sums if is_spatial(params) else mix(mixing, sums).reshape(len(sums), len(adjacency), -1)
         from_background = take(baseline.ravel(), entries)
         rates = from_background + (take(adjacency.swapaxes(0, 1), types) * sums).sum((1, 2))
         rates = jnp.where(mask & real, rates, 1)
@@ -83,18 +89,24 @@ def em_step(params: Params, events: Events) -> tuple[Params, EMInfo]:
 
     columns = events.types, baseline_entries(events), events.mask
     zeros = jax.tree.map(jnp.zeros_like, (decays[0], baseline.ravel(), adjacency.swapaxes(0, 1)))
-    log_rates, immigrants, gradient = events.shards.sum(scan_kernel_sums(decays, events, e_step, zeros, columns)[0])
+    if is_spatial(params):
+        zeros = jnp.log(jnp.where(events.mask, density_of(params, events), 1)).sum(), *zeros[1:]
+        totals, _ = e_step(zeros, relative_sums(expanded, events), columns, events.mask)
+    else:
+        totals, _ = scan_kernel_sums(decays, in_time, e_step, zeros, columns)
+    log_rates, immigrants, gradient = events.shards.sum(totals)
     immigrants, exposure = immigrants.reshape(baseline.shape), baseline_mass(events)
-    if shapes.baseline != baseline.shape:  # one rate for all cells
+    if baseline_shape != baseline.shape:  # one rate for all cells
         immigrants, exposure = immigrants.sum(1), exposure.sum()
-    masses = jax.lax.map(lambda decay: offspring_mass(decay, events), decays)
+    masses = mixed_masses(decays, mixing, in_time).reshape(gradient.shape).swapaxes(0, 1)
 
-    updated = Params(
-        m_step(immigrants, exposure).reshape(shapes.baseline),
-        m_step(adjacency * gradient.swapaxes(0, 1), masses).reshape(shapes.adjacency),
-        decays.reshape(shapes.decay),
+    updated = params._replace(
+        baseline=m_step(immigrants, exposure).reshape(baseline_shape),
+        adjacency=m_step(adjacency * gradient.swapaxes(0, 1), masses).reshape(adjacency_shape),
     )
-    return updated, EMInfo(log_rates - compensator(*aligned))
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, events.dtype), updated), EMInfo(
+        log_rates - compensator(params, events)
+    )
 
 
 class _EMState(NamedTuple):
@@ -105,18 +117,17 @@ class _EMState(NamedTuple):
     status: Int[Array, ""]
 
 
-def fit_by_em(state: FitState, events: Events, progress: bool) -> FitState:
+def fit_by_em(state: FitState, problem: Subproblem, events: Events, progress: bool) -> FitState:
     """`state` with its μ and A replaced by EM's, run to convergence from a fresh start at its best triggering kernel.
 
     The floors, held entries and penalties are those of `fit`.
     """
     position = state.best.position
-    problem = jax.jit(subproblem_at)(state, events, position)
     shares = problem.project(starting_shares(events, state.space))
     history = jnp.full(_MAX_STEPS, jnp.nan, events.dtype)
     start = _EMState(shares, history, state.tolerance, jnp.int32(0), jnp.int32(Status.RUNNING))
     shares, gains, _, steps, status = converge(_step, start, problem, "EM", progress, events.shards.processes)
-    weights, history = problem.weights(shares), gains + poisson_log_likelihood(events, state.tiling)
+    weights, history = problem.weights(shares), gains + (state.objective - state.best.gain)
     return state._replace(
         params=state.space.params(weights, position),
         estimates=state.space.estimates(weights, position),

@@ -122,6 +122,8 @@ def fit_init(
     Returns:
         A state whose parameters are NaN until the first step.
     """
+    if events.places is not None or events.magnitudes is not None:
+        raise ValueError("this fit is of a process in time alone; HawkesProcess fits places and magnitudes")
     space, dtype = SearchSpace.of(as_kernel(decay), events), events.dtype
     count, shares = len(space.span), starting_shares(events, space)
     position = space.span * jnp.arange(1, count + 1, dtype=dtype) / (count + 1)

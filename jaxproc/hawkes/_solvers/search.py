@@ -18,6 +18,7 @@ from jaxproc._core.arrays.indexing import EXACT
 from jaxproc.hawkes._model.boundary import until_next_shard
 from jaxproc.hawkes._model.events import Events
 from jaxproc.hawkes._model.params import Params
+from jaxproc.hawkes._model.space import AnyParams
 from jaxproc.hawkes._model.triggering import Scalar, TriggeringKernel, as_exponentials, count_adjacencies
 
 _MAX_GRID_TRIALS, _MAX_BFGS_TRIALS = 80, 100
@@ -46,7 +47,7 @@ class SearchSpace:
 
     @classmethod
     def of(cls, kernel: TriggeringKernel, events: Events) -> SearchSpace:
-        ranges, given = kernel.bounds(*_useful_decays(events)), kernel.coordinates()
+        ranges, given = kernel.bounds(*useful_decays(events)), kernel.coordinates()
         bounds = [ends if value is None else (value, value) for value, ends in zip(given, ranges, strict=True)]
         lowest, highest = jnp.array(bounds, events.dtype).T
         learned = tuple(number for number, value in enumerate(given) if value is None)
@@ -57,12 +58,15 @@ class SearchSpace:
         return count_adjacencies(self.kernel, len(self.lowest))
 
     def mixture_at(self, position: Array) -> tuple[Array, Array | None]:
-        return self.kernel.mixture(self.lowest * jnp.exp(position))
+        return self.kernel.mixture(self._coordinates(position))
 
     def kernel_at(self, position: Array) -> TriggeringKernel | Array:
-        return self.kernel.with_coordinates(self.lowest * jnp.exp(position))
+        return self.kernel.with_coordinates(self._coordinates(position))
 
-    def estimates(self, weights: Weights, position: Array) -> Params:
+    def _coordinates(self, position: Array) -> Array:
+        return self.lowest * jnp.exp(position[: len(self.lowest)])
+
+    def estimates(self, weights: Weights, position: Array) -> AnyParams:
         """The parameters as people read them, with the triggering kernel whole."""
         n_types, count = len(weights), self.n_adjacencies
         n_cells = weights.shape[1] - count * n_types
@@ -70,12 +74,12 @@ class SearchSpace:
         baseline = weights[:, 0] if n_cells == 1 else weights[:, :n_cells]
         return Params(baseline, adjacency[0] if count == 1 else adjacency, self.kernel_at(position))
 
-    def params(self, weights: Weights, position: Array) -> Params[Array]:
+    def params(self, weights: Weights, position: Array) -> AnyParams:
         """The parameters as `log_likelihood` takes them."""
-        return as_exponentials(self.estimates(weights, position))
+        return as_exponentials(Params(*self.estimates(weights, position)[:3]))
 
 
-def _useful_decays(events: Events) -> tuple[Array, Array]:
+def useful_decays(events: Events) -> tuple[Array, Array]:
     """From one over the longest window to one over the shortest gap.
 
     Below that range Poisson data fit as explosive. Above it every term of ℓ falls as β grows.

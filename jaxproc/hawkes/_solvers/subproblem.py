@@ -15,11 +15,15 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from jaxproc._core.arrays.chunks import chunk_length
 from jaxproc._core.arrays.indexing import EXACT, add_at, put, rank_by, running_total, sum_by, take, total
 from jaxproc._core.distribution.shards import Shards, split_fields
+from jaxproc._core.types import PyTree
 from jaxproc.hawkes._model.events import Events
-from jaxproc.hawkes._model.excitation import scan_kernel_sums
+from jaxproc.hawkes._model.excitation import Visit, scan_kernel_sums
 from jaxproc.hawkes._model.likelihood import baseline_mass, offspring_mass
 from jaxproc.hawkes._model.triggering import Scalar
 from jaxproc.hawkes._solvers.search import SearchSpace, Weights
+
+type ScanSums = Callable[[Visit[Array, None], Array, PyTree], tuple[Array, None]]
+"""As `scan_kernel_sums` from its `visit` on, with chunks of R as (rows, adjacencies·types)."""
 
 
 class Constraints(NamedTuple):
@@ -152,29 +156,47 @@ def _combine(features: Array, shares: Array) -> Array:
 
 def subproblem_of(events: Events, tiling: Tiling, space: SearchSpace, position: Array, held: Constraints) -> Subproblem:
     decays, mixing = space.mixture_at(position)
-    n_types, n_cells, dtype = events.n_types, len(events.exposure), events.dtype
 
-    def mix(by_component: Array) -> Array:
-        """(rows, components, types) to (rows, features)."""
-        if mixing is not None:
-            by_component = jnp.einsum("gk,ikv->igv", mixing[None], by_component, precision=EXACT)
-        return by_component.reshape(len(by_component), -1)
+    def scan_sums(visit: Visit[Array, None], carry: Array, columns: PyTree) -> tuple[Array, None]:
+        return scan_kernel_sums(
+            decays, events, lambda own, sums, *rest: visit(own, mix(mixing, sums), *rest), carry, columns
+        )
+
+    return subproblem_from(events, tiling, scan_sums, mixed_masses(decays, mixing, events), held)
+
+
+def mix(mixing: Array | None, by_component: Array) -> Array:
+    """(rows, components, types) to (rows, adjacencies·types)."""
+    if mixing is not None:
+        by_component = jnp.einsum("gk,ikv->igv", mixing[None], by_component, precision=EXACT)
+    return by_component.reshape(len(by_component), -1)
+
+
+def mixed_masses(decays: Array, mixing: Array | None, events: Events) -> Float[Array, "types adjacencies*types"]:
+    return mix(mixing, jax.lax.map(lambda decay: offspring_mass(decay, events), decays).swapaxes(0, 1))
+
+
+def subproblem_from(
+    events: Events, tiling: Tiling, scan_sums: ScanSums, masses: Array, held: Constraints
+) -> Subproblem:
+    """From R and c, for whatever kernel."""
+    n_types, n_cells, dtype = events.n_types, len(events.exposure), events.dtype
+    n_adjacencies = masses.shape[1] // n_types
 
     def side_by_side(for_baseline: ArrayLike, for_adjacency: ArrayLike) -> Array:
         """(types, cells) beside (adjacencies, types, types), from anything that broadcasts to them."""
-        for_adjacency = jnp.broadcast_to(jnp.asarray(for_adjacency, dtype), (space.n_adjacencies, n_types, n_types))
+        for_adjacency = jnp.broadcast_to(jnp.asarray(for_adjacency, dtype), (n_adjacencies, n_types, n_types))
         for_baseline = jnp.broadcast_to(jnp.asarray(for_baseline, dtype), (n_types, n_cells))
         return jnp.hstack([for_baseline, *for_adjacency])
 
     cell_mass = baseline_mass(events)
-    masses = jax.lax.map(lambda decay: offspring_mass(decay, events), decays)
-    mass = jnp.hstack([jnp.broadcast_to(cell_mass, (n_types, n_cells)), mix(masses.swapaxes(0, 1))])
+    mass = jnp.hstack([jnp.broadcast_to(cell_mass, (n_types, n_cells)), masses])
     counts, window = jnp.maximum(tiling.counts, 1)[:, None], cell_mass.sum()
     has_effect = mass > 0
     mass = jnp.where(has_effect, mass, side_by_side(window, 1))
     unit = counts / mass
 
-    features = _tiled_features(events, tiling, decays, mix, window / mass)
+    features = _tiled_features(events, tiling, scan_sums, window / mass)
 
     # A baseline that fits to 0 would score a held-out event as impossible, so each cell keeps one expected
     # event, or a tenth of its type's mean rate if that is less. A cell never observed takes the mean rate.
@@ -194,13 +216,13 @@ def subproblem_of(events: Events, tiling: Tiling, space: SearchSpace, position: 
     )
 
 
-def _tiled_features(events: Events, tiling: Tiling, decays: Array, mix: Callable[..., Array], scale: Weights) -> Array:
+def _tiled_features(events: Events, tiling: Tiling, scan_sums: ScanSums, scale: Weights) -> Array:
     """x[i]·scale[sᵢ], tile by tile. This is the fit's one large array, so it is filled and transposed in place."""
     (groups, tiles, length), width = tiling.filled.shape, scale.shape[1]
 
     def place(features: Array, sums: Array, columns: tuple[Array, Array | None], real: Array) -> tuple[Array, None]:
         places, cells = columns
-        features = features.at[places, len(events.exposure) :].set(mix(sums), mode="drop", wrap_negative_indices=False)
+        features = features.at[places, len(events.exposure) :].set(sums, mode="drop", wrap_negative_indices=False)
         return features.at[places, 0 if cells is None else cells].set(1, mode="drop", wrap_negative_indices=False), None
 
     def transpose(group: Array, features: Array) -> Array:
@@ -208,7 +230,7 @@ def _tiled_features(events: Events, tiling: Tiling, decays: Array, mix: Callable
         return put(features, group, transposed)
 
     empty = jnp.zeros((tiling.filled.size, width), events.dtype)
-    features, _ = scan_kernel_sums(decays, events, place, empty, (tiling.places, events.cells))
+    features, _ = scan_sums(place, empty, (tiling.places, events.cells))
     return jax.lax.fori_loop(0, groups, transpose, features.reshape(groups, tiles, width, length))
 
 

@@ -1,0 +1,176 @@
+"""The background map u: where events fall that nothing set off (Zhuang et al. 2002).
+
+Events are weighted by their chance of being background, and smoothed at several widths, each set by an event's
+neighbours. The map is a mixture of those smoothings, of the very addresses, and of the uniform density.
+
+A hot spot lasts and a cluster passes. So the training window is cut into folds, and an event in one is scored on a map
+made from the others. The mixture, and whether there is a map at all, are then chosen on held-out likelihood.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+lazy from scipy.spatial import KDTree
+
+from jaxproc._core.arrays.padding import bucket_size, padded
+from jaxproc.hawkes._model.space import MAP_TAIL, share_in_region
+
+_FOLDS, _MOST_CENTRES, _LEAST_WEIGHT, _POINTS_AT_ONCE = 16, 8192, 0.1, 256
+
+# A width is the distance within which a centre's neighbours weigh this much, times this factor.
+_WIDTHS = (2, 1), (8, 1), (24, 1), (24, 2), (24, 4), (24, 8)
+_NEIGHBOURS = 64
+
+# The map must gain this much in ℓ, and leaves this share to the uniform density.
+_LEAST_GAIN, _LEAST_UNIFORM = 8.0, 0.005
+
+
+class Region(Protocol):
+    """What a map needs of the `Geography` that is to hold it."""
+
+    @property
+    def area(self) -> float: ...
+
+    @property
+    def resolution(self) -> float: ...
+
+    def boundary(self, points: np.ndarray) -> np.ndarray: ...
+
+
+@dataclass(frozen=True, eq=False)
+class BackgroundMap:
+    centres: np.ndarray
+    weights: np.ndarray
+    folds: np.ndarray
+    """Each centre's."""
+    fold_edges: np.ndarray
+    """As the events' own kind of time."""
+    boundary: np.ndarray
+    """Each centre's, as in `Places`."""
+    area: float
+    resolution: float
+    shares: np.ndarray
+    """Of the uniform density, of the addresses, and of each width."""
+
+    def density(self, points: np.ndarray, times: np.ndarray | None = None) -> np.ndarray:
+        """u at each point. With times, each leaves out its own fold."""
+        return self.components(points, times) @ self.shares
+
+    def components(self, points: np.ndarray, times: np.ndarray | None) -> np.ndarray:
+        folds = np.full(len(points), -1) if times is None else _folds(self.fold_edges, times)
+        result = np.full((len(points), len(self.shares)), 1 / self.area)
+        size, known = bucket_size(len(self.centres)), ~np.isnan(points[:, 0])
+        for fold in np.unique(folds[known]):
+            scales, masses = self.kernels(fold)
+            table = jax.device_put(
+                [padded(part, size, fill, np.float32).T for part, fill in [(self.centres, 0), (scales, 1), (masses, 0)]]
+            )
+            rows = np.flatnonzero(known & (folds == fold))
+            chunks = np.split(rows, range(_POINTS_AT_ONCE, len(rows), _POINTS_AT_ONCE))
+            sums = [_smoothed(padded(points[some], _POINTS_AT_ONCE, 0, np.float32), *table) for some in chunks]
+            result[rows, 1:] = np.concatenate(sums)[: len(rows)]
+        result[known, 1] /= self.resolution**2
+        return result
+
+    def kernels(self, fold: int = -1) -> tuple[np.ndarray, np.ndarray]:
+        """Without one fold: (centres, widths) squared scales, and (centres, 1 + widths) masses, the addresses' first.
+
+        A kernel's mass is raised by what it loses across the region's edge.
+        """
+        weights = np.where(self.folds == fold, 0, self.weights)
+        scales = self._scales(weights)
+        return scales, weights[:, None] / (weights.sum() or 1) / np.c_[np.ones(len(weights)), self._inside]
+
+    def _scales(self, weights: np.ndarray) -> np.ndarray:
+        distances, neighbours = self._neighbours
+        reached = np.cumsum(weights[neighbours], 1) / self.weights.mean()
+        last = {count: np.minimum((reached < count).sum(1), reached.shape[1] - 1) for count, _ in _WIDTHS}
+        widths = [
+            factor * distances[np.arange(len(weights)), last[count]].clip(self.resolution) for count, factor in _WIDTHS
+        ]
+        return np.column_stack(widths) ** 2
+
+    @cached_property
+    def _neighbours(self) -> tuple[np.ndarray, np.ndarray]:
+        return KDTree(self.centres).query(self.centres, range(2, min(_NEIGHBOURS + 2, len(self.centres) + 1)))
+
+    @cached_property
+    def _inside(self) -> np.ndarray:
+        scales = self._scales(self.weights).T
+        return np.column_stack([share_in_region(self.boundary, scale, MAP_TAIL) for scale in scales]).clip(0.01)
+
+
+@jax.jit
+def _smoothed(points: Array, centres: Array, scales: Array, masses: Array) -> Array:
+    squared = sum((point[:, None] - centre) ** 2 for point, centre in zip(points.T, centres, strict=True))
+    sums = [jnp.where(squared == 0, masses[0], 0).sum(1)]
+    for scale, mass in zip(scales, masses[1:], strict=True):
+        sums.append((mass * MAP_TAIL / (jnp.pi * scale) * (scale / (scale + squared)) ** (1 + MAP_TAIL)).sum(1))
+    return jnp.stack(sums, 1)
+
+
+def _folds(edges: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """−1 outside the training window."""
+    return np.where((times >= edges[0]) & (times <= edges[-1]), np.searchsorted(edges[1:-1], times), -1)
+
+
+def _choose_centres(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rows and their weights. Light ones are thinned by systematic sampling, and those kept weigh more."""
+    least = max(_LEAST_WEIGHT, weights.sum() / _MOST_CENTRES)
+    rows = np.flatnonzero(np.diff(np.floor(np.cumsum(np.minimum(weights / least, 1))), prepend=0))
+    return rows, np.maximum(weights[rows], least)
+
+
+def draft_map(points: np.ndarray, times: np.ndarray, weights: np.ndarray, region: Region) -> BackgroundMap | None:
+    """A map whose shares are still to be chosen, or None if there are too few events for one."""
+    rows, weights = _choose_centres(weights * ~np.isnan(points[:, 0]))
+    if len(rows) < 2 * _FOLDS:
+        return None
+    # Edges lie between events, where rounding cannot move one to another fold.
+    order, cuts = np.sort(times[rows]), np.arange(1, _FOLDS) * len(rows) // _FOLDS
+    margin = (times.max() - times.min()) / 10**9
+    edges = np.r_[
+        times.min() - margin, order[cuts - 1] + (order[cuts] - order[cuts - 1]) / 2 + margin, times.max() + margin
+    ]
+    centres, shares = points[rows], np.eye(2 + len(_WIDTHS))[0]
+    return BackgroundMap(
+        centres,
+        weights,
+        _folds(edges, times[rows]),
+        edges,
+        region.boundary(centres),
+        region.area,
+        region.resolution,
+        shares,
+    )
+
+
+def best_mixture(
+    draft: BackgroundMap, components: np.ndarray, excited: np.ndarray, background: np.ndarray
+) -> BackgroundMap | None:
+    """The map with its best shares, or None if it gains too little on the uniform density.
+
+    Each event's intensity is `excited` + `background`·u, each over its own compensator. Their weights are fitted too.
+    """
+    terms = np.c_[excited, background[:, None] * components]
+    (weights, gain), (_, uniform_gain) = _mixed(terms), _mixed(terms[:, :2])
+    if gain - uniform_gain < _LEAST_GAIN:
+        return None
+    shares = weights[1:] / weights[1:].sum()
+    return replace(draft, shares=(1 - _LEAST_UNIFORM) * shares + _LEAST_UNIFORM * draft.shares)
+
+
+def _mixed(densities: np.ndarray) -> tuple[np.ndarray, float]:
+    """The weights of a mixture of known densities, by EM, and its log-likelihood."""
+    weights = np.full(densities.shape[1], 1 / densities.shape[1])
+    for _ in range(500):
+        gradient = 1 / (densities @ weights) @ densities
+        weights *= gradient / len(densities)
+        if gradient.max() - len(densities) < max(0.5, 1e-4 * len(densities)):  # this bounds what is left to gain
+            break
+    return weights, np.log(densities @ weights).sum()

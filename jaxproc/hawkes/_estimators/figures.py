@@ -1,0 +1,74 @@
+"""A fit in a few numbers that have the user's units, with intervals by the delta method."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+from scipy.special import ndtri
+
+from jaxproc.hawkes._model.branching import branching_matrix
+from jaxproc.hawkes._model.events import Events, count_by_type
+from jaxproc.hawkes._model.likelihood import baseline_mass
+from jaxproc.hawkes._model.space import AnyParams, SpaceTimeParams, align_in_space, is_spatial
+from jaxproc.hawkes._model.triggering import mixture_of
+from jaxproc.hawkes._solvers.covariance import Covariance
+
+
+class Estimate(NamedTuple):
+    """One figure of a fit.
+
+    Attributes:
+        value: The estimate.
+        lower, upper: Its confidence limits, or NaN where the data do not identify it.
+    """
+
+    value: float
+    lower: float
+    upper: float
+
+
+def key_figures(uncertainty: Covariance, events: Events, longest: float, level: float) -> dict[str, Estimate]:
+    values, errors = jax.device_get(_with_errors(uncertainty, events, np.asarray(longest, events.dtype)))
+    excites = values[0] > 0
+    errors = np.where(excites | (np.arange(len(values)) == 1), errors, np.nan)
+    limits = values[:, None].astype(float) + errors[:, None] * ndtri((1 + level) / 2) * np.array([0, -1, 1])
+    limits[:, 0] = values
+    with np.errstate(over="ignore"):
+        figures = limits[0].clip(0), limits[1].clip(0, 1), *np.exp(limits[2:])
+    names = "branching ratio", "background share", "lag", "range"
+    return {name: Estimate(*figure.tolist()) for name, figure in zip(names, figures, strict=False)}
+
+
+@jax.jit
+def _with_errors(uncertainty: Covariance, events: Events, longest: Array) -> tuple[Array, Array]:
+    def figures(estimates: AnyParams) -> Array:
+        params, counts = align_in_space(estimates, events)[0], count_by_type(events)
+        children = (branching_matrix(estimates, events) * counts).sum()
+        immigrants = (params.baseline * baseline_mass(events)).sum()
+        logs = [_log_median_lag(params, longest), *([jnp.log(params.range)] if is_spatial(params) else [])]
+        return jnp.stack([children / counts.sum(), immigrants / counts.sum(), *logs])
+
+    return figures(uncertainty.space.estimates(uncertainty.weights, uncertainty.position)), uncertainty.standard_error(
+        figures
+    )
+
+
+def _log_median_lag(params: SpaceTimeParams, longest: Array) -> Array:
+    """Among the lags that fit in the window, since a power law can have most of its mass beyond."""
+    decays, weights = mixture_of(params.decay)
+    weights = params.adjacency.sum((1, 2)) + 1e-30 if weights is None else weights
+
+    def excess(log_lag: Array) -> Array:
+        return (
+            weights / weights.sum() * (jnp.expm1(-decays * longest) / 2 - jnp.expm1(-decays * jnp.exp(log_lag)))
+        ).sum()
+
+    def halve(number: Array, low: Array) -> Array:
+        middle = low + 20 * 0.5**number
+        return jnp.where(jax.lax.stop_gradient(excess(middle)) < 0, middle, low).astype(low.dtype)
+
+    root = jax.lax.stop_gradient(jax.lax.fori_loop(0, 20, halve, jnp.log(longest) - 40))
+    value, slope = jax.value_and_grad(excess)(root)  # one Newton step carries the root's derivative
+    return root - value / jax.lax.stop_gradient(slope)
