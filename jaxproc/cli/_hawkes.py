@@ -8,32 +8,44 @@ import numpy as np
 
 from jaxproc import RowError
 from jaxproc.cli._output import Folder, report
-from jaxproc.hawkes import HawkesProcess
+from jaxproc.hawkes import HawkesProcess, PowerLaw, SpaceTimeParams
 from jaxproc.tables import Table, aligned, read_table
 lazy from jaxproc import plots
 
+_ROLES = "time", "type", "marks", "text", "coords", "magnitude", "size", "sequence"
+_FORECAST = (
+    "\n\nIn the next {horizon:g} {unit}s: {mean:,.1f} events, and with a chance of 90%, from {lower:,} to {upper:,}."
+)
 _LINKS_TO_WRITE = 1000
 _TABLES = "links.csv", "parents.csv", "influence.csv"
 
 
 def fit(options: argparse.Namespace) -> None:
-    roles = {role: getattr(options, role) for role in ("time", "type", "marks", "text", "coords", "size", "sequence")}
+    roles = {role: getattr(options, role) for role in _ROLES}
     names = [name for value in roles.values() if value for name in ([value] if isinstance(value, str) else value)]
     names = list(dict.fromkeys([*options.keep, *names]))
-    table = read_table(options.file, names, options.decimal, options.date_order)
-    folder = Folder(options, *_TABLES) if options.out else None
+    _check_options(options)
+    table, region = read_table(options.file, names, options.decimal, options.date_order), _region(options)
+    folder = Folder(options, *_TABLES, *["forecast.csv"] * bool(options.forecast)) if options.out else None
     unix = options.time_unit is not None or options.schedule is not None
-    model = HawkesProcess(options.decay, schedule=options.schedule)
+    model = HawkesProcess(PowerLaw() if options.power_law else options.decay, schedule=options.schedule)
+    model.set_params(
+        taper=not options.no_taper, background_map=not options.uniform, edge_correction=not options.whole_plane
+    )
     with table.naming_lines():
         frame = _frame(table, options, unix)
-        start, end = (_window_edge(table, options, edge, unix) for edge in ("start", "end"))
-        model.fit(frame, **roles, start=start, end=end, time_unit=options.time_unit)
+        window = {edge: _window_edge(table, options, edge, unix) for edge in ("start", "end", "since")}
+        model.fit(frame, **roles, **window, region=region, time_unit=options.time_unit)
 
     cells = {name: frame[name] if name == options.time else table.text(name) for name in names}
     links = _links(model, options.links or _LINKS_TO_WRITE, cells) if options.links or folder else {}
     facts, summary = _facts(model), "" if options.json and not folder else model.summary()
     if options.links:
         facts["links"] = [dict(zip(links, row, strict=True)) for row in zip(*links.values(), strict=True)]
+    if options.forecast:
+        future = model.forecast(options.forecast, random_state=0)
+        facts["forecast"] = {name: getattr(future.total(), name)[0] for name in ("mean", "lower", "upper")}
+        summary += _FORECAST.format(horizon=options.forecast, unit=model.time_unit_ or "time unit", **facts["forecast"])
     report(options, summary + (f"\n\n{_listed(links, table, names)}" if options.links else ""), facts)
     if folder:
         folder.model(model)
@@ -41,7 +53,47 @@ def fit(options: argparse.Namespace) -> None:
         for name, columns in zip(_TABLES, (links, _parents(model, cells), _influence(model)), strict=True):
             folder.table(name, columns)
         _plot(folder, model, next((table.text(name) for name in options.text + options.marks), None))
+        if options.forecast and options.coords:
+            _forecast_map(folder, model, options)
+        elif options.forecast:
+            counts = {name: getattr(future, name)[0] for name in ("mean", "lower", "upper")}
+            folder.table("forecast.csv", {"type": model.types_, **counts})
         folder.close()
+
+
+def _check_options(options: argparse.Namespace) -> None:
+    """Before the fit, which may be long."""
+    needs = {"region": ["coords"], "min_magnitude": ["magnitude", "coords", "forecast", "out"]}
+    for name, others in needs.items():
+        for other in others:
+            if getattr(options, name) is not None and not getattr(options, other):
+                raise ValueError(f"--{name.replace('_', '-')} needs --{other}")
+    if options.forecast and options.sequence:
+        raise ValueError("--forecast goes on from one sequence, so it cannot be used with --sequence")
+
+
+def _region(options: argparse.Namespace) -> dict[str, np.ndarray] | None:
+    if options.region is None:
+        return None
+    corners = read_table(options.region, options.coords, options.decimal)
+    with corners.naming_lines(options.region):
+        columns = {name: corners.numbers(name) for name in options.coords}
+        for row in np.flatnonzero(np.isnan(sum(columns.values())))[:1]:
+            raise RowError("a coordinate", int(row), "is missing")
+    return columns
+
+
+def _forecast_map(folder: Folder, model: HawkesProcess, options: argparse.Namespace) -> None:
+    future = model.forecast_map(
+        options.forecast, grid=options.grid, min_magnitude=options.min_magnitude, random_state=0
+    )
+    x, y = np.indices(future.mean.shape).reshape(2, -1)
+    first, second = ("longitude", "latitude") if future.degrees else options.coords
+    cells = {f"{first}_from": future.x[x], f"{first}_to": future.x[x + 1]}
+    cells |= {f"{second}_from": future.y[y], f"{second}_to": future.y[y + 1]}
+    counts = {name: getattr(future, name).ravel() for name in ("mean", "lower", "upper", "probability")}
+    folder.table("forecast.csv", cells | counts)
+    folder.plot(plots.forecast_map, future)
 
 
 def _frame(table: Table, options: argparse.Namespace, unix: bool) -> dict[str, np.ndarray]:
@@ -50,7 +102,7 @@ def _frame(table: Table, options: argparse.Namespace, unix: bool) -> dict[str, n
         frame[name] = table.numbers(name) if table.is_numeric(name) else table.labels(name)
     for name in filter(None, [options.type, options.sequence]):
         frame[name] = np.where(table.text(name) == "", "(blank)", table.text(name))
-    for name in filter(None, [*options.coords, options.size]):
+    for name in filter(None, [*options.coords, options.magnitude, options.size]):
         frame[name] = table.numbers(name)
     return frame | {options.time: table.times(options.time, unix)}
 
@@ -69,7 +121,13 @@ def _window_edge(table: Table, options: argparse.Namespace, edge: str, unix: boo
 def _facts(model: HawkesProcess) -> dict[str, Any]:
     names = "n_events", "types", "time_unit", "baseline", "adjacency", "decay", "log_likelihood", "aic", "converged"
     facts = {name: getattr(model, name + "_") for name in (*names, "decay_at_bound", "spectral_radius")}
-    return facts | {"standard_errors": model.standard_errors_._asdict()}
+    if isinstance(model.params_, SpaceTimeParams):
+        facts |= {
+            name: getattr(model, name + "_")
+            for name in (*SpaceTimeParams._fields[3:], "distance_unit", "magnitude_law")
+        }
+        facts["key_figures"] = model.key_figures()
+    return facts | {"standard_errors": model.standard_errors_}
 
 
 def _links(model: HawkesProcess, top: int, cells: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -113,3 +171,6 @@ def _plot(folder: Folder, model: HawkesProcess, names: np.ndarray | None) -> Non
     for plot in plots.influence, plots.intensity, plots.residual_qq:
         folder.plot(plot, model)
     folder.plot(plots.linked_events, model, names=names)
+    if model.region_ is not None:
+        folder.plot(plots.background_map, model)
+        folder.plot(plots.link_map, model)

@@ -13,7 +13,7 @@ lazy from matplotlib.figure import Figure
 
 from jaxproc.tables import as_csv, plain_values, replacing
 
-_INPUTS = "file", "model", "stations", "edges", "covariates"
+_INPUTS = "file", "model", "stations", "edges", "covariates", "region"
 
 
 class Folder:
@@ -76,6 +76,7 @@ def deliver(options: argparse.Namespace, folder: Folder | None, name: str, colum
 
 
 def _plain(value: Any) -> object:
+    value = value._asdict() if hasattr(value, "_asdict") else value
     if isinstance(value, Mapping):
         return {str(name): _plain(entry) for name, entry in value.items()}
     return list(map(_plain, value)) if isinstance(value, list) else plain_values(value)

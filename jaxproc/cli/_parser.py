@@ -12,6 +12,7 @@ _EXAMPLES = {
     "hawkes fit": [
         "quakes.csv --time Timestamp --time-unit day",
         "crimes.csv --time date --type district --text description --schedule day --out results",
+        "quakes.csv --time time --coords lon lat --magnitude mag --power-law --forecast 30 --out results",
     ],
     "fm fit": [
         "ratings.csv --target stars --categorical user item --out results",
@@ -58,7 +59,9 @@ def check_ranges(options: argparse.Namespace) -> None:
     """Before any file is read."""
     if not 0 <= getattr(options, "holdout", 0) < 1:
         raise ValueError(f"--holdout {options.holdout} must be from 0 and below 1")
-    for name, least in ("iterations", 1), ("links", 0):
+    if not 0 < (horizon := 1 if getattr(options, "forecast", None) is None else options.forecast) < float("inf"):
+        raise ValueError(f"--forecast {horizon} must be positive")
+    for name, least in ("iterations", 1), ("links", 0), ("grid", 1):
         if (count := getattr(options, name, None)) is not None and count < least:
             raise ValueError(f"--{name} {count} must be a whole number from {least}")
 
@@ -95,7 +98,14 @@ def _hawkes_fit(command: argparse.ArgumentParser) -> None:
     add("--type", metavar="COL", help="each event's kind or place")
     _columns(add, "--marks", "categories that linked events tend to share")
     _columns(add, "--text", "free text, compared by TF-IDF")
-    add("--coords", nargs=2, default=[], metavar=("X", "Y"), help="coordinates on one scale")
+    add(
+        "--coords",
+        nargs=2,
+        default=[],
+        metavar=("X", "Y"),
+        help="places: latitude and longitude, or x and y on one scale",
+    )
+    add("--magnitude", metavar="COL", help="its effect on the number of children, and on their range, is learned")
     add("--size", metavar="COL", help="multiplies each event's effect on others")
     add("--sequence", metavar="COL", help="splits the rows into independent sequences")
     _columns(add, "--keep", "copied to the result tables, such as an id")
@@ -107,10 +117,22 @@ def _hawkes_fit(command: argparse.ArgumentParser) -> None:
         help="the unit of the results. Dates and Unix times are converted to it, and other numbers are taken "
         "to be in it. Without it, dates are in days and numbers stay as they are",
     )
-    add("--decay", type=float, metavar="RATE", help="hold the decay at this rate, instead of learning it")
+    decay = command.add_mutually_exclusive_group().add_argument
+    decay("--decay", type=float, metavar="RATE", help="hold the decay at this rate, instead of learning it")
+    decay("--power-law", action="store_true", help="Omori's law in place of an exponential decay")
+    add("--no-taper", action="store_true", help="never taper the power law")
     add("--schedule", choices=["day", "week"], help="give each hour of the day or week its own baseline")
     add("--start", metavar="TIME", help="when observation began, written like the times (default: the first event)")
     add("--end", metavar="TIME", help="when it ended (default: the last event)")
+    add("--since", metavar="TIME", help="earlier events only excite, and are not scored")
+    add("--region", metavar="FILE", help="the corners of the area observed, under the names of --coords")
+    add("--uniform", action="store_true", help="never fit a background map")
+    add("--whole-plane", action="store_true", help="integrate each event's effect beyond the region too")
+
+    add = command.add_argument_group("forecast").add_argument
+    add("--forecast", type=float, metavar="HORIZON", help="count the events in so many time units after the end")
+    add("--grid", type=int, default=30, metavar="N", help="cells along the longer side of its map (default: 30)")
+    add("--min-magnitude", type=float, metavar="M", help="map only the events of at least this magnitude")
 
 
 def _fm_fit(command: argparse.ArgumentParser) -> None:

@@ -4,12 +4,13 @@ Events are weighted by their chance of being background, and smoothed at several
 neighbours. The map is a mixture of those smoothings, of the very addresses, and of the uniform density.
 
 A hot spot lasts and a cluster passes. So the training window is cut into folds, and an event in one is scored on a map
-made from the others. The mixture, and whether there is a map at all, are then chosen on held-out likelihood.
+made from the others. The mixture, and whether there is a map at all, are chosen by how well the earlier folds predict
+each later one. The later ones would predict too well, since they hold an event's own children.
 """
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -22,12 +23,22 @@ from jaxproc.hawkes._model.space import MAP_TAIL, share_in_region
 
 _FOLDS, _MOST_CENTRES, _LEAST_WEIGHT, _POINTS_AT_ONCE = 16, 8192, 0.1, 256
 
+_FIRST_HELD_OUT, _MOST_HELD_OUT = 5, 50_000
+
 # A width is the distance within which a centre's neighbours weigh this much, times this factor.
 _WIDTHS = (2, 1), (8, 1), (24, 1), (24, 2), (24, 4), (24, 8)
 _NEIGHBOURS = 64
 
 # The map must gain this much in ℓ, and leaves this share to the uniform density.
 _LEAST_GAIN, _LEAST_UNIFORM = 8.0, 0.005
+
+
+class Intensities(NamedTuple):
+    """The terms of λᵢ = background·density + excited."""
+
+    background: np.ndarray
+    density: np.ndarray
+    excited: np.ndarray
 
 
 class Region(Protocol):
@@ -59,17 +70,17 @@ class BackgroundMap:
 
     def density(self, points: np.ndarray, times: np.ndarray | None = None) -> np.ndarray:
         """u at each point. With times, each leaves out its own fold."""
-        return self.components(points, times) @ self.shares
-
-    def components(self, points: np.ndarray, times: np.ndarray | None) -> np.ndarray:
         folds = np.full(len(points), -1) if times is None else _folds(self.fold_edges, times)
+        return self.components(points, folds, np.not_equal) @ self.shares
+
+    def components(self, points: np.ndarray, folds: np.ndarray, uses: np.ufunc) -> np.ndarray:
+        """The densities that `shares` mixes, from the centres for which `uses(their fold, the point's)`."""
         result = np.full((len(points), len(self.shares)), 1 / self.area)
         size, known = bucket_size(len(self.centres)), ~np.isnan(points[:, 0])
         for fold in np.unique(folds[known]):
-            scales, masses = self.kernels(fold)
-            table = jax.device_put(
-                [padded(part, size, fill, np.float32).T for part, fill in [(self.centres, 0), (scales, 1), (masses, 0)]]
-            )
+            scales, masses = self.kernels(uses(self.folds, fold))
+            columns = (self.centres, 0), (scales, 1), (masses, 0)
+            table = jax.device_put([padded(column, size, fill, np.float32).T for column, fill in columns])
             rows = np.flatnonzero(known & (folds == fold))
             chunks = np.split(rows, range(_POINTS_AT_ONCE, len(rows), _POINTS_AT_ONCE))
             sums = [_smoothed(padded(points[some], _POINTS_AT_ONCE, 0, np.float32), *table) for some in chunks]
@@ -77,14 +88,14 @@ class BackgroundMap:
         result[known, 1] /= self.resolution**2
         return result
 
-    def kernels(self, fold: int = -1) -> tuple[np.ndarray, np.ndarray]:
-        """Without one fold: (centres, widths) squared scales, and (centres, 1 + widths) masses, the addresses' first.
+    def kernels(self, used: np.ndarray | bool = True) -> tuple[np.ndarray, np.ndarray]:
+        """(centres, widths) squared scales, and (centres, 1 + widths) masses with the addresses' first.
 
         A kernel's mass is raised by what it loses across the region's edge.
         """
-        weights = np.where(self.folds == fold, 0, self.weights)
-        scales = self._scales(weights)
-        return scales, weights[:, None] / (weights.sum() or 1) / np.c_[np.ones(len(weights)), self._inside]
+        weights = used * self.weights
+        masses = weights[:, None] / (weights.sum() or 1) / np.c_[np.ones(len(weights)), self._inside]
+        return self._scales(weights), masses
 
     def _scales(self, weights: np.ndarray) -> np.ndarray:
         distances, neighbours = self._neighbours
@@ -126,43 +137,34 @@ def _choose_centres(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return rows, np.maximum(weights[rows], least)
 
 
-def draft_map(points: np.ndarray, times: np.ndarray, weights: np.ndarray, region: Region) -> BackgroundMap | None:
-    """A map whose shares are still to be chosen, or None if there are too few events for one."""
+def best_map(
+    points: np.ndarray, times: np.ndarray, weights: np.ndarray, now: Intensities, region: Region
+) -> BackgroundMap | None:
+    """From the scored events, or None if there are too few, or if the uniform density predicts about as well."""
     rows, weights = _choose_centres(weights * ~np.isnan(points[:, 0]))
     if len(rows) < 2 * _FOLDS:
         return None
-    # Edges lie between events, where rounding cannot move one to another fold.
-    order, cuts = np.sort(times[rows]), np.arange(1, _FOLDS) * len(rows) // _FOLDS
-    margin = (times.max() - times.min()) / 10**9
-    edges = np.r_[
-        times.min() - margin, order[cuts - 1] + (order[cuts] - order[cuts - 1]) / 2 + margin, times.max() + margin
-    ]
-    centres, shares = points[rows], np.eye(2 + len(_WIDTHS))[0]
-    return BackgroundMap(
-        centres,
-        weights,
-        _folds(edges, times[rows]),
-        edges,
-        region.boundary(centres),
-        region.area,
-        region.resolution,
-        shares,
-    )
+    edges, centres, uniform = _fold_edges(times, np.sort(times[rows])), points[rows], np.eye(2 + len(_WIDTHS))[0]
+    outline = region.boundary(centres), region.area, region.resolution
+    draft = BackgroundMap(centres, weights, _folds(edges, times[rows]), edges, *outline, uniform)
 
-
-def best_mixture(
-    draft: BackgroundMap, components: np.ndarray, excited: np.ndarray, background: np.ndarray
-) -> BackgroundMap | None:
-    """The map with its best shares, or None if it gains too little on the uniform density.
-
-    Each event's intensity is `excited` + `background`·u, each over its own compensator. Their weights are fitted too.
-    """
-    terms = np.c_[excited, background[:, None] * components]
-    (weights, gain), (_, uniform_gain) = _mixed(terms), _mixed(terms[:, :2])
-    if gain - uniform_gain < _LEAST_GAIN:
+    held_out = np.flatnonzero((folds := _folds(edges, times)) >= _FIRST_HELD_OUT)
+    held_out = held_out[:: 1 + len(held_out) // _MOST_HELD_OUT]
+    background, density, excited = (column[held_out] for column in now)
+    # Each term over the number of these events that it now explains is a density, and their weights are fitted afresh.
+    children = (excited / (background * density + excited)).sum()
+    components = draft.components(points[held_out], folds[held_out], np.less)
+    terms = np.c_[excited / (children or 1), background[:, None] * components / max(len(held_out) - children, 1)]
+    if not len(terms) or (best := _mixed(terms))[1] - _mixed(terms[:, :2])[1] < _LEAST_GAIN:
         return None
-    shares = weights[1:] / weights[1:].sum()
-    return replace(draft, shares=(1 - _LEAST_UNIFORM) * shares + _LEAST_UNIFORM * draft.shares)
+    return replace(draft, shares=(1 - _LEAST_UNIFORM) * best[0][1:] / best[0][1:].sum() + _LEAST_UNIFORM * uniform)
+
+
+def _fold_edges(times: np.ndarray, of_centres: np.ndarray) -> np.ndarray:
+    """Folds have equal numbers of centres. Edges lie between events, where rounding cannot move one across."""
+    cuts, margin = np.arange(1, _FOLDS) * len(of_centres) // _FOLDS, (times.max() - times.min()) / 10**9
+    inner = of_centres[cuts - 1] + (of_centres[cuts] - of_centres[cuts - 1]) / 2
+    return np.r_[times.min() - margin, inner + margin, times.max() + margin]
 
 
 def _mixed(densities: np.ndarray) -> tuple[np.ndarray, float]:

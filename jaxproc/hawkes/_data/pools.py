@@ -90,7 +90,7 @@ def pool_of(geography: Geography, dtype: np.dtype) -> PlacePool:
 
 
 def fit_magnitudes(log: EventLog) -> GutenbergRichter | None:
-    """By maximum likelihood (Aki 1965; for rounded ones, Tinti and Mulargia 1987). It ends one mean excess above the greatest."""
+    """By maximum likelihood (Aki 1965; Tinti and Mulargia 1987). It ends one mean excess above the greatest."""
     if log.magnitudes is None:
         return None
     least, magnitudes = log.labels.least_magnitude or 0.0, log.magnitudes[log.times < np.inf]

@@ -72,7 +72,7 @@ def prune(params: AnyParams, events: Events) -> Events:
 
 
 def with_pairs(params: AnyParams, events: Events, rates: np.ndarray | None = None, spare: bool = True) -> Events:
-    """`rates` are a guess of λᵢ/u(xᵢ). With `spare`, the list has room for others, so that compiled code serves again."""
+    """`rates` are a guess of λᵢ/u(xᵢ). A `spare` list has room for others, so that compiled code serves again."""
     events.shards.processes.require_alone("events")
     if len(events) <= FEW_EVENTS:
         return events

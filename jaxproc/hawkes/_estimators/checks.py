@@ -10,6 +10,7 @@ import numpy.typing as npt
 
 from jaxproc._core.distribution.processes import Processes
 from jaxproc._core.inputs.checks import require, require_memory
+from jaxproc._core.loop import Status
 from jaxproc.hawkes._data.event_log import EventLog
 from jaxproc.hawkes._model.events import Events
 from jaxproc.hawkes._model.triggering import (
@@ -46,6 +47,13 @@ def checked_kernel(decay: Any) -> TriggeringKernel:
             limits = sorted(float(jax.tree.leaves(kernel.with_coordinates(ends))[number]) for ends in bounds.T)
             raise ValueError(f"{name}'s {names[number]} {values[number]} is outside {limits}")
     return kernel
+
+
+def not_finite(events: Events) -> FloatingPointError:
+    return FloatingPointError(
+        f"the fit {Status.NOT_FINITE.message}. A baseline held at 0 makes the first event impossible; "
+        f"otherwise marks, sizes or a decay are beyond the range of {events.dtype}"
+    )
 
 
 def has_negative_weight(decay: object) -> bool:

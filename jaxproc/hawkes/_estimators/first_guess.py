@@ -1,6 +1,7 @@
 """Where a fit with places or magnitudes starts, and the bounds that it keeps to."""
 
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -35,14 +36,12 @@ def first_guess(log: EventLog) -> SpaceTimeParams:
     if log.coords is None:
         return SpaceTimeParams(None, None, 1 / lag, productivity=productivity)
 
-    points, least, closest = log.points, log.geography.resolution**2, []
-    scored = np.flatnonzero(log.scored & ~np.isnan(points[:, 0]))
+    axes, least, closest = log.points.T.copy(), log.geography.resolution**2, []
+    scored = np.flatnonzero(log.scored & ~np.isnan(axes[0]))
     for child in scored[:: -(-len(scored) // _SAMPLED_CHILDREN) or 1]:
         earlier = np.s_[max(np.searchsorted(log.sequence, log.sequence[child]), child - 100_000) : child]
-        lags, squared = (
-            log.times[child] - log.times[earlier],
-            sum((axis[earlier] - axis[child]) ** 2 for axis in points.T),
-        )
+        lags = log.times[child] - log.times[earlier]
+        squared = sum((axis[earlier] - axis[child]) ** 2 for axis in axes)
         nearness = np.where((lags > 0) & (squared > 0), lags * (squared + least), np.inf)
         if np.isfinite(nearness.min(initial=np.inf)):
             closest.append([part[nearness.argmin()] for part in (nearness, lags, np.sqrt(squared))])
@@ -50,10 +49,8 @@ def first_guess(log: EventLog) -> SpaceTimeParams:
     if closest:
         _, lag, distance = np.median(sorted(closest)[: -(-len(closest) // 2)], 0)
     repeats = 1 - len(np.unique(log.coords[scored] @ [1, 1j])) / max(len(scored), 1)
-    growth, share = (
-        None if productivity is None else productivity / 2,
-        repeats / 2 if repeats > _LEAST_REPEATS else None,
-    )
+    growth = None if productivity is None else productivity / 2
+    share = repeats / 2 if repeats > _LEAST_REPEATS else None
     return SpaceTimeParams(None, None, 1 / lag, distance, 1.5, productivity, growth, share)
 
 
@@ -61,8 +58,8 @@ def search_space(
     log: EventLog, kernel: TriggeringKernel, guess: SpaceTimeParams
 ) -> tuple[SpaceTimeSearch, list[np.ndarray]]:
     """The space, and positions to start from: the guess, and then others with a longer or shorter lag."""
-    guess, longest = jax.device_get(guess), float(log.labels.lengths.max())
-    slowest, fastest = 1 / longest, 1 / np.clip(log.gaps[log.gaps > 0].min(initial=longest), longest * 1e-15, longest)
+    shortest, longest = _lags_seen(log)
+    slowest, fastest = 1 / longest, 1 / shortest
     given = kernel.coordinates()
     ranges = zip(given, kernel.bounds(slowest, fastest), strict=True)
     lowest, highest = np.array([ends if value is None else (value, value) for value, ends in ranges], float).T
@@ -74,18 +71,34 @@ def search_space(
     learned = tuple(np.flatnonzero([*(value is None for value in given), *(True for _ in others)]).tolist())
     space = SpaceTimeSearch(*arrays[:2], jax.tree.map(lambda _: None, kernel), learned, *arrays[2:], tuple(others))
 
-    if isinstance(guess.decay, PowerLaw):
-        starts = [np.log(TaperedPowerLaw(*guess.decay, taper=longest / 2).coordinates())]
+    if isinstance(guess.decay, TaperedPowerLaw):
+        scale, exponent, _ = guess.decay
+        starts = [np.log(kernel._replace(scale=scale, exponent=max(exponent, 1.01)).coordinates())]  # type: ignore[attr-defined]
     else:  # the coordinates are spread evenly over a wide range of decays, the first one fastest
-        fractions = np.arange(len(given), 0, -1) / (len(given) + 1)
-        ends = [
-            np.log(kernel.bounds(rate / 100, rate * 100)).T
-            for rate in guess.decay * 10.0 ** np.array([0, -2, -1, 1, 2])
-        ]
+        fractions, rates = np.arange(len(given), 0, -1) / (len(given) + 1), guess.decay * np.logspace(-2, 2, 5)
+        ends = [np.log(kernel.bounds(rate / 100, rate * 100)).T for rate in np.roll(rates, -2)]
         starts = [low + fractions * (high - low) for low, high in ends]
-    return space, [
-        np.r_[own - np.log(lowest), (start - origin) / unit].clip(0, span).astype(log.dtype) for own in starts
-    ]
+    positions = [np.r_[logs - np.log(lowest), (start - origin) / unit] for logs in starts]
+    return space, [position.clip(0, span).astype(log.dtype) for position in positions]
+
+
+def without_taper(
+    log: EventLog, like: SpaceTimeSearch, plain: TriggeringKernel, guess: SpaceTimeParams
+) -> tuple[SpaceTimeSearch, list[np.ndarray]]:
+    """A space of tapered laws, with the static parts of `like`, that has only the laws that `plain` allows."""
+    scale, exponent = cast(PowerLaw, plain)
+    space, (start,) = search_space(log, TaperedPowerLaw(scale, exponent, 1e6 * _lags_seen(log)[1]), guess)
+    lowest, span = np.array(space.lowest), np.array(space.span)
+    if exponent is None:
+        rise = np.log(1.01 / lowest[1])
+        lowest[1], span[1], start[1] = 1.01, span[1] - rise, max(start[1] - rise, 0)
+    return replace(like, lowest=lowest, span=span), [start]  # type: ignore[arg-type]
+
+
+def _lags_seen(log: EventLog) -> tuple[float, float]:
+    """The shortest gap, and the longest window with its history."""
+    longest, gaps = float(log.labels.lengths.max() - log.times.min(initial=0)), log.gaps
+    return np.clip(gaps[gaps > 0].min(initial=longest), longest * 1e-15, longest), longest
 
 
 def _other_coordinates(log: EventLog, guess: SpaceTimeParams) -> dict[str, _Coordinate]:

@@ -38,6 +38,7 @@ from jaxproc.hawkes._estimators.checks import (
     checked_constraints,
     checked_kernel,
     has_negative_weight,
+    not_finite,
     tapered,
 )
 from jaxproc.hawkes._estimators.figures import Estimate, key_figures
@@ -122,7 +123,7 @@ class HawkesProcess(Saveable):
         converged_: Whether the solver met `tol`.
         decay_at_bound_: Whether a learned parameter of the decay ended at the edge of its range.
         identified_: `Params` of booleans, False where the data say nothing, as for a type with no events.
-        standard_errors_: Errors for the estimates, in the class of `params_`: 0 where held fixed, NaN where not identified.
+        standard_errors_: Errors for the estimates, named as in `params_`: 0 where held fixed, NaN where not identified.
         branching_matrix_: The mean number of direct children, [target, source].
         spectral_radius_: The process is stable if this is below 1.
         n_events_: How many events were scored.
@@ -234,10 +235,7 @@ class HawkesProcess(Saveable):
             state, log, uncertainty, log_likelihood = fit_in_space(log, data, kernel, held, self)
         status = Status(int(state.status))
         if status == Status.NOT_FINITE:
-            raise FloatingPointError(
-                f"the fit {status.message}. A baseline held at 0 makes the first event impossible; "
-                f"otherwise marks, sizes or a decay are beyond the range of {data.dtype}"
-            )
+            raise not_finite(data)
         if (np.asarray(state.params.adjacency) < 0).any() or has_negative_weight(state.params.decay):
             raise ValueError(f"the mixture of {kernel} has a negative weight")
         if status != Status.CONVERGED:

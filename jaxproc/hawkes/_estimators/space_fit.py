@@ -1,21 +1,21 @@
 """The fit with places or magnitudes, from its first guess through its background map to Omori's taper."""
 
-import math
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, cast
 
 import jax
 import numpy as np
 
 from jaxproc._core.distribution.shard_maps import on_each_shard
 from jaxproc._core.loop import FitLoop, Status, Step
-from jaxproc.hawkes._data.background import best_mixture, draft_map
+from jaxproc.hawkes._data.background import Intensities, best_map
 from jaxproc.hawkes._data.event_log import EventLog
 from jaxproc.hawkes._data.pruning import with_pairs
-from jaxproc.hawkes._estimators.checks import TAPER_GAIN, tapered
-from jaxproc.hawkes._estimators.first_guess import first_guess, search_space
-from jaxproc.hawkes._model.events import Events
+from jaxproc.hawkes._estimators.checks import TAPER_GAIN, not_finite, tapered
+from jaxproc.hawkes._estimators.first_guess import first_guess, search_space, without_taper
+from jaxproc.hawkes._model.events import Events, Places
+from jaxproc.hawkes._model.space import SpaceTimeParams
 from jaxproc.hawkes._model.triggering import TriggeringKernel
 from jaxproc.hawkes._solvers.covariance import Covariance
 from jaxproc.hawkes._solvers.em import fit_by_em
@@ -36,7 +36,8 @@ _MOST_TRIALS, _MOST_MAPS = 400, 5
 # Pairs are chosen again when a coordinate has moved this far: on the way, and at the end.
 _STALE, _STALE_AT_END = 1.0, 0.25
 
-type Trials[Result] = Generator[None, None, Result]
+# Taking the intensities to be so many times higher than they are gives fewer pairs.
+_ROUGHLY = 30
 
 _estimates = jax.jit(SpaceTimeSearch.estimates)
 _tiling = jax.jit(on_each_shard(Tiling.of), static_argnums=1)
@@ -70,61 +71,69 @@ def fit_in_space(
 
 
 class _Fit:
+    """Its methods that take steps yield after each, for the fit loop."""
+
     def __init__(self, log: EventLog, events: Events, held: Constraints, tolerance: float) -> None:
-        self.log, self.events, self.outline, self.tolerance = log, events, in_outline(events), tolerance
-        self.held = Constraints(*(None if given is None else np.asarray(given, events.dtype) for given in held))  # type: ignore[arg-type]
+        self.log, self.events, self.outline = log, events, in_outline(events)
+        self.held: Any = Constraints(*(None if given is None else np.asarray(given, events.dtype) for given in held))
         self.scored, self.history = np.flatnonzero(log.scored), list[float]()
         self.noise = 20 * float(np.finfo(events.dtype).eps) * len(self.scored)
         self.rough = max(tolerance, 0.3, 1e-5 * len(self.scored))
+        # With few events ℓ is flat in the parameters, and people read those, so they are found more closely than ℓ needs.
+        self.tolerance = tolerance * np.clip(len(self.scored) / 100_000, 0.01, 1)
 
     def run(self, kernel: TriggeringKernel, settings: Settings) -> Iterator[None]:
-        self.space, starts = search_space(self.log, kernel, first_guess(self.log))
-        self.shares = np.asarray(jax.jit(starting_shares)(self.outline, self.space))
-        self.tiling = _tiling(self.outline, self.shares.shape[1])
-        self.best = self._first(starts[0])
-        if self.log.coords is None:  # passes are cheap, and the profile in time often has several peaks
-            self.best = max([self.best, *map(self._evaluate, starts[1:])], key=lambda profile: profile.trial.gain)
-        elif settings.background_map:
+        with_taper = tapered(kernel) if settings.taper else None
+        self._start(with_taper or kernel)
+        if self.log.coords is not None and settings.background_map:
             self._draw_map(np.ones(len(self.scored)))
             for _ in range(_MOST_MAPS - 1):
                 yield from self._climb(self.rough, _STALE)
                 before, rates = self._objective(), np.asarray(self.best.rates, float)[self.scored]
                 self._draw_map(rates[:, 0] / rates.sum(1))
-                if self._objective() - before < 10 * self.rough:
+                if abs(self._objective() - before) < max(10 * self.rough, 0.002 * len(self.scored)):
                     break
-        if settings.taper and (with_taper := tapered(kernel)) is not None:
-            yield from self._try_taper(with_taper)
+        if with_taper:
+            yield from self._drop_needless_taper(kernel)
         yield from self._climb(self.tolerance, _STALE_AT_END)
 
-    def _first(self, position: np.ndarray) -> Profile:
-        """Pairs are chosen for a process in which half of the events are background."""
-        counts, n_cells = self.log.counts.clip(1)[:, None], len(self.events.exposure)
-        weights = self.shares.copy()
-        weights[:, :n_cells] = counts / 2 / self.log.labels.lengths.sum() / float(self.events.mark_mass)
-        self._choose_pairs(weights, position, weights[np.asarray(self.events.types), 0] * 30)
-        return self._evaluate(position)
+    def _start(self, kernel: TriggeringKernel) -> None:
+        self.space, starts = search_space(self.log, kernel, first_guess(self.log))
+        self.shares = np.asarray(jax.jit(starting_shares)(self.outline, self.space))
+        self.tiling = _tiling(self.outline, self.shares.shape[1])
+        # The first pairs are rough ones, for a process in which half of the events are background.
+        weights, exposure = self.shares.copy(), self.log.labels.lengths.sum() * float(self.events.mark_mass)
+        weights[:, : len(self.events.exposure)] = self.log.counts.clip(1)[:, None] / 2 / exposure
+        self._choose_pairs(weights, starts[0], _ROUGHLY * weights[np.asarray(self.events.types), 0])
+        self.pruned_at = np.inf
+        # In time alone a pass is cheap, and the profile often has several peaks.
+        tried = starts if self.log.coords is None else starts[:1]
+        self.best = max(map(self._evaluate, tried), key=lambda profile: profile.trial.gain)
 
-    def _try_taper(self, kernel: TriggeringKernel) -> Trials[None]:
+    def _drop_needless_taper(self, plain: TriggeringKernel) -> Iterator[None]:
+        """The law is first tried with a taper too long to matter, which needs no new code."""
         yield from self._climb(self.rough / 10, _STALE_AT_END)
-        plain, before = (self.space, self.best, self.events, self.pruned_at), self._objective()
-        self.space, (start, *_) = search_space(
-            self.log, kernel, _estimates(self.space, self.best.weights, self.best.trial.position)
-        )
-        self.pruned_at, self.best = start, self._evaluate(start)
-        yield from self._climb(self.rough / 10, _STALE_AT_END)
-        if self._objective() - before < TAPER_GAIN:
-            self.space, self.best, self.events, self.pruned_at = plain
-            self.shares = self.best.shares
+        kept, before, law = vars(self).copy(), self._objective(), self._estimates()
+        self._move_to(*without_taper(self.log, self.space, plain, law))
+        yield from self._climb(self.rough / 10, _STALE)
+        if before - self._objective() >= TAPER_GAIN:
+            vars(self).update(kept)
+        else:
+            self._move_to(*search_space(self.log, plain, self._estimates()))
 
-    def _climb(self, tolerance: float, stale: float) -> Trials[None]:
+    def _move_to(self, space: SpaceTimeSearch, starts: list[np.ndarray]) -> None:
+        self.space, self.pruned_at = space, starts[0]
+        self.best = self._evaluate(starts[0])
+
+    def _climb(self, tolerance: float, stale: float) -> Iterator[None]:
         def moved() -> float:
             return 0 if self.events.pairs is None else np.abs(self.best.trial.position - self.pruned_at).max()
 
-        while len(self.history) < _MOST_TRIALS:
+        while len(self.history) < _MOST_TRIALS and np.isfinite(self.best.trial.gain):
             if moved() > stale:
-                self._choose_pairs(self.best.weights, self.best.trial.position, np.asarray(self.best.rates).sum(1))
-                self.best = self._evaluate(self.best.trial.position)
-            for self.best in climb(self._evaluate, self.best, np.asarray(self.space.span), tolerance, self.noise):  # noqa: B020
+                self._refresh(np.asarray(self.best.rates).sum(1))
+            for best in climb(self._evaluate, self.best, np.asarray(self.space.span), tolerance, self.noise):
+                self.best = best
                 self.history.append(self._objective())
                 yield
                 if moved() > _STALE or len(self.history) == _MOST_TRIALS:
@@ -133,17 +142,17 @@ class _Fit:
                 return
 
     def _evaluate(self, position: np.ndarray) -> Profile:
-        terms, tolerance = (
-            terms_at(self.space, position, self.events),
-            np.asarray(self.tolerance / 10, self.events.dtype),
-        )
-        profile = jax.device_get(
-            profile_at(position, terms, self.outline, self.tiling, self.held, self.shares, tolerance)
-        )
+        terms = terms_at(self.space, position, self.events)
+        rest = self.outline, self.tiling, self.held, self.shares, np.asarray(self.tolerance, self.events.dtype)
+        profile = jax.device_get(profile_at(position, terms, *rest))
         if not (np.isfinite(profile.trial.gain) and np.isfinite(profile.information).all()):
             return profile._replace(trial=profile.trial._replace(gain=np.float32(-np.inf)))
         self.shares = profile.shares
         return profile
+
+    def _refresh(self, rates: np.ndarray) -> None:
+        self._choose_pairs(self.best.weights, self.best.trial.position, rates)
+        self.best = self._evaluate(self.best.trial.position)
 
     def _choose_pairs(self, weights: Any, position: Any, rates: np.ndarray) -> None:
         self.pruned_at = position
@@ -151,30 +160,25 @@ class _Fit:
             self.events = with_pairs(_estimates(self.space, weights, position), self.events, rates)
 
     def _draw_map(self, weights: np.ndarray) -> None:
-        places, geography = self.events.places, self.log.geography
-        assert places is not None
+        places, geography = cast(Places, self.events.places), self.log.geography
+        if not np.isfinite(self.best.trial.gain):
+            return
         points, times = self.log.points[self.scored], self.log.own_times[self.scored]
-        rates, old = np.asarray(self.best.rates, float), np.asarray(places.density, float)
-        chosen = draft_map(points, times, weights, geography)
-        if chosen is not None and np.isfinite(self.best.trial.gain):
-            components, expected = (
-                chosen.components(points, times),
-                np.split(self.best.expected.sum(0), [len(self.events.exposure)]),
-            )
-            background, excited = rates[self.scored].T
-            excited *= old[self.scored] / (expected[1].sum() or 1)
-            chosen = best_mixture(chosen, components, excited, background / expected[0].sum())
+        (background, excited), old = np.asarray(self.best.rates, float).T, np.asarray(places.density, float)
+        terms = Intensities(*(column[self.scored] for column in (background, old, excited * old)))
+        chosen = best_map(points, times, weights, terms, geography)
         if chosen is None and geography.background is None:
             return
-        density = np.full(len(old), 1 / geography.area)
-        density[self.scored] = 1 / geography.area if chosen is None else components @ chosen.shares
-        self.log = self.log.with_geography(background=chosen)
+        self.log, density = self.log.with_geography(background=chosen), old.copy()
+        density[self.scored] = self.log.geography.density(points, times)
         moved = jax.device_put(
             density.astype(self.events.dtype), places.density.sharding if self.events.shards else None
         )
         self.events = replace(self.events, places=places._replace(density=moved))
-        self._choose_pairs(self.best.weights, self.best.trial.position, rates[:, 0] + rates[:, 1] * old / density)
-        self.best = self._evaluate(self.best.trial.position)
+        self._refresh(background + excited * old / density)
+
+    def _estimates(self) -> SpaceTimeParams:
+        return jax.device_get(_estimates(self.space, self.best.weights, self.best.trial.position))
 
     def _log_likelihood(self) -> float:
         rates = np.asarray(self.best.rates)[self.scored].sum(1, dtype=float)
@@ -188,25 +192,31 @@ class _Fit:
 
     def result(self, em: bool, progress: bool) -> SpaceFit:
         best, space = self.best, self.space
-        status = Status.CONVERGED if best.solved and len(self.history) < _MOST_TRIALS else Status.OUT_OF_STEPS
-        finite, estimates = math.isfinite(best.trial.gain), _estimates(space, best.weights, best.trial.position)
-        history = np.array([*self.history[:-1], self._objective()])
-        unused: Any = None
+        if not np.isfinite(best.trial.gain):
+            raise not_finite(self.events)
+        converged = best.solved and len(self.history) < _MOST_TRIALS
+        history, estimates = np.array([*self.history[:-1], self._objective()]), jax.device_put(self._estimates())
+        fields: dict[str, Any] = {
+            "params": estimates,
+            "estimates": estimates,
+            "objective": history[-1],
+            "status": np.int32(Status.CONVERGED if converged else Status.OUT_OF_STEPS),
+            "steps": np.int32(len(history)),
+            "history": history,
+            "tolerance": np.asarray(self.tolerance, self.events.dtype),
+            **dict.fromkeys(["best_solved", "last_shares", "search"]),
+        }
         state = FitState(
-            *(
-                estimates,
-                estimates,
-                history[-1],
-                np.int32(status if finite else Status.NOT_FINITE),
-                np.int32(len(history)),
-                history,
-            ),
-            *(space, self.held, np.asarray(self.tolerance, self.events.dtype), self.tiling, best.trial, best.solved),
-            *(best.weights, best.free, unused, unused),
+            **fields,
+            space=space,
+            constraints=self.held,
+            tiling=self.tiling,
+            best=best.trial,
+            weights=best.weights,
+            free=best.free,
         )
-        if em and finite:
+        if em:
             terms = terms_at(space, best.trial.position, self.events)
-            state = fit_by_em(
-                state, jax.jit(subproblem_with)(terms, self.outline, self.tiling, self.held), self.events, progress
-            )
-        return SpaceFit(state, self.log, best.covariance(space) if finite else unused, self._log_likelihood())
+            problem = jax.jit(subproblem_with)(terms, self.outline, self.tiling, self.held)
+            state = fit_by_em(state, problem, self.events, progress)
+        return SpaceFit(state, self.log, best.covariance(space), self._log_likelihood())

@@ -123,7 +123,8 @@ def _notes(model: BaseEstimator, log: EventLog, counts: ArrayLike) -> Iterator[s
     if log.marks is not None or log.sizes is not None:
         yield "With marks or sizes, the mean numbers of children are the branching matrix, not the adjacency."
     if log.magnitudes is not None:
-        yield f"The adjacency{' and the range are' * (log.coords is not None) or ' is'} for a parent of the least magnitude."
+        subject = "The adjacency is" if log.coords is None else "The adjacency and the range are"
+        yield f"{subject} for a parent of the least magnitude."
     if log.coords is not None:
         in_window, missing = (log.times >= 0) & (log.times < np.inf), np.isnan(log.coords[:, 0])
         for count, note in [
