@@ -14,6 +14,7 @@ from benchmarks import (
     hawkes_cases,
     mesh_cases,
     report,
+    space_cases,
 )
 from benchmarks.measure import Result, Unavailable, measure
 
@@ -38,6 +39,7 @@ def main() -> None:
         for table in ([options.table] if options.table else tables)
         for module in (
             hawkes_cases,
+            space_cases,
             fm_cases,
             fm_fit_cases,
             graphgru_cases,

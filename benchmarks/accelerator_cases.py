@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks import fm_data, graphgru_peers, hawkes_cases
+from benchmarks import fm_data, graphgru_peers, hawkes_cases, space_cases
 from benchmarks.fm_fit_cases import random_step
 from benchmarks.graphgru_cases import ADAM, adam_step
 from benchmarks.measure import Case, Job, require_close
@@ -54,6 +54,7 @@ _JOBS: list[tuple[str, str, int, Any]] = [
     ("log_likelihood and gradient", "events", 16_000_000, partial(hawkes_cases.gradient, 10, 0)),
     ("log_likelihood and gradient, 64 marks", "events", 4_000_000, partial(hawkes_cases.gradient, 10, 64)),
     ("hawkes.fit, decay given", "events", 16_000_000, _fit),
+    ("log_likelihood in space, every pair", "events", 100_000, space_cases.likelihood),
     ("fm.gibbs_step, 11 fields, rank 8", "rows", 5_000_000, partial(random_step, "mcmc", fm_data.clicks, 8)),
     ("fm.gibbs_step, 2 fields, rank 32", "rows", 9_000_000, partial(random_step, "mcmc", fm_data.rare_ids, 32)),
     ("GraphGRU training step, float32", "nodes", 2048, partial(_training_step, False)),

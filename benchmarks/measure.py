@@ -11,7 +11,7 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-type Table = Literal["core", "peers", "accelerator", "mesh", "other"]
+type Table = Literal["core", "peers", "space", "accelerator", "mesh", "other"]
 
 _MOST_RUNS, _ROUNDS = 200, 3
 
@@ -30,7 +30,8 @@ def require_close(ours: Any, theirs: Any, tolerance: float = 1e-4) -> None:
 class Job:
     """One kernel on one input."""
 
-    kernel: Callable[..., Any]
+    kernel: Callable[..., Any] | None
+    """None for a job of several programs, which goes `through` the host and has no figure for memory."""
     arguments: tuple[Any, ...]
     rivals: dict[str, Callable[[], Any]] = field(default_factory=dict)
     """Other ways to the same answer. They are compared with ours, and then timed."""
@@ -61,7 +62,7 @@ class Result:
     size: int
     seconds: float
     compile_seconds: float
-    peak_bytes: int
+    peak_bytes: int | None
     rival_seconds: dict[str, float]
     table: Table
 
@@ -76,7 +77,7 @@ def measure(case: Case, sizes: Sequence[int], budget: float) -> Iterator[Result]
         arguments = jax.device_put(job.arguments)
         jax.clear_caches()
         started = time.perf_counter()
-        compiled = jax.jit(job.kernel).lower(*arguments).compile()
+        compiled: Any = job.kernel and jax.jit(job.kernel).lower(*arguments).compile()
         compile_seconds = time.perf_counter() - started
         if job.through:
             jax.clear_caches()
@@ -100,10 +101,12 @@ def measure(case: Case, sizes: Sequence[int], budget: float) -> Iterator[Result]
         quick = {
             name: job.rivals[name] for name, first in first_runs.items() if first < 4 * budget or name in job.compiled
         }
-        seconds, *others = _median_seconds([run, *quick.values()], budget)
+        seconds, *others = _median_seconds(
+            [run, *quick.values()], budget, 1 if first_seconds > 20 * budget else _ROUNDS
+        )
         rival_seconds = first_runs | dict(zip(quick, others, strict=True))
-        memory: Any = compiled.memory_analysis()
-        peak = memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes
+        memory = compiled and compiled.memory_analysis()
+        peak = memory and memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes
         compile_seconds = max(first_seconds - seconds, 0) if job.through else compile_seconds
         yield Result(case.name, case.counted, size, seconds, compile_seconds, peak, rival_seconds, case.table)
 
@@ -114,10 +117,10 @@ def _timed(run: Callable[[], Any]) -> tuple[Any, float]:
     return answer, time.perf_counter() - started
 
 
-def _median_seconds(runs: list[Callable[[], Any]], budget: float) -> list[float]:
+def _median_seconds(runs: list[Callable[[], Any]], budget: float, rounds: int) -> list[float]:
     """They take turns, so that a busy spell on the machine slows them all."""
     times: list[list[float]] = [[] for _ in runs]
-    for number in range(1, _ROUNDS + 1):
+    for number in range(1, rounds + 1):
         for run, taken in zip(runs, times, strict=True):
             while len(taken) < number or (
                 sum(taken) < budget * number / _ROUNDS and len(taken) < _MOST_RUNS * number / _ROUNDS

@@ -15,6 +15,7 @@ from benchmarks.measure import Result, Table
 TITLES: dict[Table, str] = {
     "core": "The kernels against NumPy",
     "peers": "Against other libraries",
+    "space": "Hawkes in space",
     "accelerator": "On an accelerator",
     "mesh": "On several devices",
     "other": "The other kernels",
@@ -44,7 +45,8 @@ def row(result: Result) -> str:
         name: (_rounded(1e3 * seconds), f"{_rounded(seconds / result.seconds)}×")
         for name, seconds in result.rival_seconds.items()
     }
-    ours, costs = _rounded(1e3 * result.seconds), [f"{result.compile_seconds:.1f}", _rounded(result.peak_bytes / 1e6)]
+    peak = "" if result.peak_bytes is None else _rounded(result.peak_bytes / 1e6)
+    ours, costs = _rounded(1e3 * result.seconds), [f"{result.compile_seconds:.1f}", peak]
     if result.table == "core":
         return _line([result.name, f"{result.size:,}", rivals["NumPy"][0], ours, rivals["NumPy"][1], *costs])
     cells = [

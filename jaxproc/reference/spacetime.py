@@ -1,4 +1,4 @@
-"""The Hawkes process in space, with magnitudes. It goes pair by pair, and results are in the order of the rows given."""
+"""The Hawkes process in space, with magnitudes, pair by pair. Results are in the order of the rows given."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -79,7 +79,7 @@ class _Fit:
         self.scored, self.history = np.flatnonzero(log.scored), list[float]()
         self.noise = 20 * float(np.finfo(events.dtype).eps) * len(self.scored)
         self.rough = max(tolerance, 0.3, 1e-5 * len(self.scored))
-        # With few events ℓ is flat in the parameters, and people read those, so they are found more closely than ℓ needs.
+        # With few events ℓ is flat in the parameters, and people read those, so they are found more closely.
         self.tolerance = tolerance * np.clip(len(self.scored) / 100_000, 0.01, 1)
 
     def run(self, kernel: TriggeringKernel, settings: Settings) -> Iterator[None]:
