@@ -24,8 +24,9 @@ from jaxproc.hawkes._model.triggering import mixture_of
 # With so few events, every pair is visited.
 FEW_EVENTS = 1024
 
-# The share of an intensity below which a node is sampled, with many events, and as a part of that, skipped.
-_POOLED, _SKIPPED = 0.03, 1e-5
+# A node is sampled if a bound on its share of an intensity is below the first, and skipped if below that times the
+# second. These are for 20,000 events. With more, errors average out further. The bounds are loose.
+_POOLED, _SKIPPED = 0.3, 1e-5
 
 # Bounds hold for lags and distances that are so many times longer, so that a fit can move without pruning again.
 _SLACK = 1.3
@@ -78,7 +79,7 @@ def with_pairs(params: AnyParams, events: Events, rates: np.ndarray | None = Non
         return events
     host = jax.device_get(replace(events, pairs=None))
     tree = _Tree(params, host, jax.device_get(_reach(jax.device_get(params), replace(host, shards=ONE_DEVICE))))
-    pooled = _POOLED * min(1.0, len(tree.order) / 20_000) ** 0.5
+    pooled = _POOLED * min(len(tree.order) / 20_000, 10) ** 0.5
 
     def listed(rates: np.ndarray, pooled: float) -> Events:
         numbers, capacity = tree.meetings(rates, pooled), tree.n_leaves * min(tree.n_leaves, 256)

@@ -109,7 +109,7 @@ def pair_effects(params: SpaceTimeParams, marks: Marks, children: Tile, parents:
     """A block of h[i,j]/u(xᵢ), for expanded parameters."""
     effects, factors = relative_effects(params, marks, children, parents)
     adjacency = params.adjacency[:, children.types[:, None], parents.types]
-    return (adjacency * jnp.stack(effects).mT).sum(0) * factors * (parents.weights > 0)
+    return (adjacency * jnp.stack(effects)).sum(0) * factors * (parents.weights > 0)
 
 
 @jax.jit

@@ -21,7 +21,14 @@ from jaxproc.hawkes._model.boundary import all_gathered
 from jaxproc.hawkes._model.clock import Clock
 from jaxproc.hawkes._model.events import Events, Places
 from jaxproc.hawkes._model.marks import Marks, SparseMarks, inner_products
-from jaxproc.hawkes._model.space import SpaceTimeParams, is_spatial, log_relative_spread, productivities, require_suited
+from jaxproc.hawkes._model.space import (
+    SpaceTimeParams,
+    both_known,
+    is_spatial,
+    log_relative_spread,
+    productivities,
+    require_suited,
+)
 from jaxproc.hawkes._model.triggering import log_densities
 
 TILE = 64
@@ -137,19 +144,19 @@ def sum_over_parents(terms: Callable[[Tile, Tile], Array], events: Events, other
 
 
 def lags_between(children: Tile, parents: Tile) -> tuple[Array, Array]:
-    """As (parents, children): the lags, and whether the parent is earlier. Where it is not, the lag is 1."""
-    lags = children.clock.since(parents.clock.at(jnp.s_[:, None]))
+    """As (children, parents): the lags, and whether the parent is earlier. Where it is not, the lag is 1."""
+    lags = children.clock.at(jnp.s_[:, None]).since(parents.clock)
     earlier = lags.causal & ~lags.tied
     return jnp.where(earlier, lags.time, 1), earlier
 
 
 def relative_effects(params: SpaceTimeParams, marks: Marks, children: Tile, parents: Tile) -> tuple[list[Array], Array]:
-    """h[i,j]/(A[sᵢ,sⱼ]·u(xᵢ)) in two factors: (parents, children) for each adjacency matrix, and (parents,)."""
+    """h[i,j]/(A[sᵢ,sⱼ]·u(xᵢ)) in two factors: (children, parents) for each adjacency matrix, and (parents,)."""
     lags, earlier = lags_between(children, parents)
     spread: Array | int = 0
     if is_spatial(params) and children.places is not None and parents.places is not None:
         spread = log_relative_spread(params, children.places, parents.places, parents.magnitudes)
-    likeness = inner_products(marks, parents.rows)(children.rows)
+    likeness = inner_products(marks, children.rows)(parents.rows)
     effects = [jnp.where(earlier, jnp.exp(logs + spread) * likeness, 0) for logs in log_densities(params.decay, lags)]
     sizes = jnp.ones_like(parents.weights) if parents.sizes is None else parents.sizes
     return effects, sizes * productivities(params, parents.magnitudes)
@@ -163,7 +170,7 @@ def relative_sums(params: SpaceTimeParams, events: Events) -> Float[Array, "n ad
     def terms(children: Tile, parents: Tile) -> Array:
         effects, factors = relative_effects(params, marks, children, parents)
         by_type = jax.nn.one_hot(parents.types, events.n_types) * (factors * parents.weights)[:, None]
-        return jnp.stack([jnp.matmul(effect.T, by_type.astype(effect.dtype), precision=EXACT) for effect in effects], 1)
+        return jnp.stack([jnp.matmul(effect, by_type.astype(effect.dtype), precision=EXACT) for effect in effects], 1)
 
     return sum_over_parents(terms, events, None, marks.shape[1] if isinstance(marks, SparseMarks) else 0)
 
@@ -198,12 +205,10 @@ def _pairwise_sums(kernel: Callable[..., Array], events: Events) -> Array:
     def terms(children: Tile, parents: Tile) -> Array:
         (lags, earlier), offsets = lags_between(children, parents), None
         if children.places is not None and parents.places is not None:
-            offsets = children.places.points - parents.places.points[:, None]
-            if children.places.known is not None and parents.places.known is not None:
-                offsets *= (children.places.known & parents.places.known[:, None])[..., None]
-        values = jax.vmap(jax.vmap(kernel, (0, 0, 0, None)), (0, 0, None, 0))(
-            lags, offsets, children.others, parents.others
-        )
-        return jnp.einsum("ji,ji...->i...", earlier * parents.weights[:, None], values, precision=EXACT)
+            offsets = children.places.points[:, None] - parents.places.points
+            offsets *= both_known(children.places, parents.places)[..., None]
+        of_pairs = jax.vmap(jax.vmap(kernel, (0, 0, None, 0)), (0, 0, 0, None))
+        values = of_pairs(lags, offsets, children.others, parents.others)
+        return jnp.einsum("ij,ij...->i...", earlier * parents.weights, values, precision=EXACT)
 
     return sum_over_parents(terms, replace(events, marks=None), events.marks)

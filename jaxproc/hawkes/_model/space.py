@@ -88,20 +88,20 @@ def share_in_region[Values: (np.ndarray, Array)](boundary: Values, scales: Value
 
 
 def log_relative_spread(params: SpaceTimeParams, children: Places, parents: Places, magnitudes: Array | None) -> Array:
-    """log f(xᵢ−xⱼ)/u(xᵢ), as (parents, children). Where either place is unknown, the child falls as background does."""
-    squared = sum(
-        (child - parent[:, None]) ** 2 for child, parent in zip(children.points.T, parents.points.T, strict=True)
-    )
-    scales = jnp.reshape(squared_scales(params, magnitudes), (-1, 1))
-    logs = log_spread(jnp.asarray(squared), scales, params.tail)
+    """log f(xᵢ−xⱼ)/u(xᵢ). Where either place is unknown, the child falls as a background event does."""
+    axes = zip(children.points.T, parents.points.T, strict=True)
+    squared = jnp.asarray(sum((child[:, None] - parent) ** 2 for child, parent in axes))
+    logs = log_spread(squared, squared_scales(params, magnitudes), params.tail)
     if params.repeat_share is not None:
         at_address = jnp.log(params.repeat_share / children.address_area)
         logs = jnp.where(squared == 0, at_address, logs + jnp.log1p(-params.repeat_share))
-    logs -= jnp.log(children.density)
+    logs -= jnp.log(children.density)[:, None]
+    return jnp.where(both_known(children, parents), logs, 0)
+
+
+def both_known(children: Places, parents: Places) -> Array:
     return (
-        logs
-        if children.known is None or parents.known is None
-        else jnp.where(children.known & parents.known[:, None], logs, 0)
+        jnp.array(True) if children.known is None or parents.known is None else children.known[:, None] & parents.known
     )
 
 
