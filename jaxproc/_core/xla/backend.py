@@ -1,6 +1,8 @@
 """Where the CPU and accelerators want different forms of the same computation."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import jax
 from jax.experimental.xla_metadata import set_xla_metadata
@@ -16,3 +18,10 @@ def unfused[Result](function: Callable[..., Result]) -> Callable[..., Result]:
     if not on_cpu():
         return function
     return lambda *arguments: set_xla_metadata(jax.jit(function)(*arguments), inlineable="false")
+
+
+def compile_together(*calls: tuple[Any, ...]) -> None:
+    """Each is a jitted function and its arguments. XLA compiles one while Python traces the next."""
+    with ThreadPoolExecutor() as pool:
+        for compiled in [pool.submit(function.lower(*arguments).compile) for function, *arguments in calls]:
+            compiled.result()

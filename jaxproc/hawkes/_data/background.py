@@ -18,10 +18,12 @@ import numpy as np
 from jaxtyping import Array
 lazy from scipy.spatial import KDTree
 
-from jaxproc._core.arrays.padding import bucket_size, padded
+from jaxproc._core.arrays.indexing import EXACT
+from jaxproc._core.arrays.padding import padded
 from jaxproc.hawkes._model.space import MAP_TAIL, share_in_region
 
-_FOLDS, _MOST_CENTRES, _LEAST_WEIGHT, _POINTS_AT_ONCE = 16, 8192, 0.1, 256
+_FOLDS, _MOST_CENTRES, _LEAST_WEIGHT = 16, 8192, 0.1
+_POINTS_AT_ONCE, _CENTRES_AT_ONCE = 256, 1024
 
 _FIRST_HELD_OUT, _MOST_HELD_OUT = 5, 50_000
 
@@ -29,8 +31,8 @@ _FIRST_HELD_OUT, _MOST_HELD_OUT = 5, 50_000
 _WIDTHS = (2, 1), (8, 1), (24, 1), (24, 2), (24, 4), (24, 8)
 _NEIGHBOURS = 64
 
-# The map must gain this much in ℓ, and leaves this share to the uniform density.
-_LEAST_GAIN, _LEAST_UNIFORM = 8.0, 0.005
+# The map must gain this much in ℓ. It drops any density with less than this share, and leaves the uniform one that much.
+_LEAST_GAIN, _LEAST_SHARE = 8.0, 0.005
 
 
 class Intensities(NamedTuple):
@@ -74,18 +76,18 @@ class BackgroundMap:
         return self.components(points, folds, np.not_equal) @ self.shares
 
     def components(self, points: np.ndarray, folds: np.ndarray, uses: np.ufunc) -> np.ndarray:
-        """The densities that `shares` mixes, from the centres for which `uses(their fold, the point's)`."""
-        result = np.full((len(points), len(self.shares)), 1 / self.area)
-        size, known = bucket_size(len(self.centres)), ~np.isnan(points[:, 0])
+        """The densities that have a share, from the centres for which `uses(their fold, the point's)`."""
+        result, known = np.full((len(points), len(self.shares)), 1 / self.area), ~np.isnan(points[:, 0])
         for fold in np.unique(folds[known]):
-            scales, masses = self.kernels(uses(self.folds, fold))
-            columns = (self.centres, 0), (scales, 1), (masses, 0)
-            table = jax.device_put([padded(column, size, fill, np.float32).T for column, fill in columns])
-            rows = np.flatnonzero(known & (folds == fold))
-            chunks = np.split(rows, range(_POINTS_AT_ONCE, len(rows), _POINTS_AT_ONCE))
-            sums = [_smoothed(padded(points[some], _POINTS_AT_ONCE, 0, np.float32), *table) for some in chunks]
-            result[rows, 1:] = np.concatenate(sums)[: len(rows)]
-        result[known, 1] /= self.resolution**2
+            used, rows = uses(self.folds, fold), np.flatnonzero(known & (folds == fold))
+            scales, masses = (table[used] for table in self.kernels(used))
+            # An address is a kernel that is far narrower than the resolution, with the height of a square that wide.
+            heights = masses * np.c_[np.full(len(scales), self.resolution**-2), MAP_TAIL / (np.pi * scales)]
+            scales = np.c_[np.full(len(scales), (1e-4 * self.resolution) ** 2), scales]
+            for column in np.flatnonzero(self.shares[1:]):
+                result[rows, 1 + column] = _smoothed(
+                    points[rows], self.centres[used], scales[:, column], heights[:, column]
+                )
         return result
 
     def kernels(self, used: np.ndarray | bool = True) -> tuple[np.ndarray, np.ndarray]:
@@ -116,13 +118,21 @@ class BackgroundMap:
         return np.column_stack([share_in_region(self.boundary, scale, MAP_TAIL) for scale in scales]).clip(0.01)
 
 
+def _smoothed(points: np.ndarray, centres: np.ndarray, scales: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    """In blocks of one shape, which compile once."""
+
+    def blocks(rows: np.ndarray, length: int) -> np.ndarray:
+        return padded(rows, -(-len(rows) // length) * length, 0, np.float32).reshape(-1, length, rows.shape[1]).mT
+
+    kernels = jax.device_put(list(blocks(np.c_[1 / scales, heights, centres], _CENTRES_AT_ONCE)))
+    sums = [[_smoothed_block(some, table) for table in kernels] for some in blocks(points, _POINTS_AT_ONCE)]
+    return np.reshape(jax.device_get(sums), (len(sums), len(kernels), _POINTS_AT_ONCE)).sum(1).ravel()[: len(points)]
+
+
 @jax.jit
-def _smoothed(points: Array, centres: Array, scales: Array, masses: Array) -> Array:
-    squared = sum((point[:, None] - centre) ** 2 for point, centre in zip(points.T, centres, strict=True))
-    sums = [jnp.where(squared == 0, masses[0], 0).sum(1)]
-    for scale, mass in zip(scales, masses[1:], strict=True):
-        sums.append((mass * MAP_TAIL / (jnp.pi * scale) * (scale / (scale + squared)) ** (1 + MAP_TAIL)).sum(1))
-    return jnp.stack(sums, 1)
+def _smoothed_block(points: Array, kernels: Array) -> Array:
+    squared = sum((point[:, None] - centre) ** 2 for point, centre in zip(points, kernels[2:], strict=True))
+    return jnp.matmul(1 / (1 + squared * kernels[0]) ** (1 + MAP_TAIL), kernels[1], precision=EXACT)
 
 
 def _folds(edges: np.ndarray, times: np.ndarray) -> np.ndarray:
@@ -146,7 +156,7 @@ def best_map(
         return None
     edges, centres, uniform = _fold_edges(times, np.sort(times[rows])), points[rows], np.eye(2 + len(_WIDTHS))[0]
     outline = region.boundary(centres), region.area, region.resolution
-    draft = BackgroundMap(centres, weights, _folds(edges, times[rows]), edges, *outline, uniform)
+    draft = BackgroundMap(centres, weights, _folds(edges, times[rows]), edges, *outline, 1 + 0 * uniform)
 
     held_out = np.flatnonzero((folds := _folds(edges, times)) >= _FIRST_HELD_OUT)
     held_out = held_out[:: 1 + len(held_out) // _MOST_HELD_OUT]
@@ -157,7 +167,8 @@ def best_map(
     terms = np.c_[excited / (children or 1), background[:, None] * components / max(len(held_out) - children, 1)]
     if not len(terms) or (best := _mixed(terms))[1] - _mixed(terms[:, :2])[1] < _LEAST_GAIN:
         return None
-    return replace(draft, shares=(1 - _LEAST_UNIFORM) * best[0][1:] / best[0][1:].sum() + _LEAST_UNIFORM * uniform)
+    shares = best[0][1:] * (best[0][1:] > _LEAST_SHARE * best[0][1:].sum())
+    return replace(draft, shares=(1 - _LEAST_SHARE) * shares / shares.sum() + _LEAST_SHARE * uniform)
 
 
 def _fold_edges(times: np.ndarray, of_centres: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxproc._core.distribution.shard_maps import on_each_shard
 from jaxproc._core.loop import FitLoop, Status, Step
+from jaxproc._core.xla.backend import compile_together
 from jaxproc.hawkes._data.background import Intensities, best_map
 from jaxproc.hawkes._data.event_log import EventLog
 from jaxproc.hawkes._data.pruning import with_pairs
@@ -106,6 +107,9 @@ class _Fit:
         weights[:, : len(self.events.exposure)] = self.log.counts.clip(1)[:, None] / 2 / exposure
         self._choose_pairs(weights, starts[0], _ROUGHLY * weights[np.asarray(self.events.types), 0])
         self.pruned_at = np.inf
+        if not self.events.shards:
+            terms = self.space, starts[0], self.events
+            compile_together((terms_at, *terms), (profile_at, starts[0], terms_at.eval_shape(*terms), *self._problem()))
         # In time alone a pass is cheap, and the profile often has several peaks.
         tried = starts if self.log.coords is None else starts[:1]
         self.best = max(map(self._evaluate, tried), key=lambda profile: profile.trial.gain)
@@ -141,10 +145,11 @@ class _Fit:
             if moved() <= stale:
                 return
 
+    def _problem(self) -> tuple[Any, ...]:
+        return self.outline, self.tiling, self.held, self.shares, np.asarray(self.tolerance, self.events.dtype)
+
     def _evaluate(self, position: np.ndarray) -> Profile:
-        terms = terms_at(self.space, position, self.events)
-        rest = self.outline, self.tiling, self.held, self.shares, np.asarray(self.tolerance, self.events.dtype)
-        profile = jax.device_get(profile_at(position, terms, *rest))
+        profile = jax.device_get(profile_at(position, terms_at(self.space, position, self.events), *self._problem()))
         if not (np.isfinite(profile.trial.gain) and np.isfinite(profile.information).all()):
             return profile._replace(trial=profile.trial._replace(gain=np.float32(-np.inf)))
         self.shares = profile.shares
