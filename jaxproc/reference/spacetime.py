@@ -93,7 +93,10 @@ def h_matrix(params: Params, events: Events, rows: np.ndarray | slice = np.s_[:]
     lags, squared = times[rows, None] - times, squared_distances(events, rows)
     f = (1 - params.repeat_share) * spread(params, squared, events.magnitudes)
     if params.repeat_share:
-        f[squared == 0] = params.repeat_share / events.address_area
+        beyond = (
+            1 + events.address_area / (np.pi * params.d * np.exp(params.gamma * events.magnitudes))
+        ) ** -params.rho
+        f = np.where(squared == 0, (1 - (1 - params.repeat_share) * beyond) / events.address_area, f)
     g = np.where(lags > 0, params.law.density(np.maximum(lags, 0)), 0)
     h = params.adjacency[types[rows, None], types] * g * f * (marks[rows] @ marks.T)
     return h * events.in_time.sizes * np.exp(params.alpha * events.magnitudes) * events.scored[rows, None]

@@ -21,7 +21,7 @@ SQUARE = np.array([[0, 0], [20, 0], [20, 20], [0, 20]])
 
 
 def both_forms(rng, degrees, **options):
-    """150 events with types, marks, sizes, ties and history: in a plane with repeated addresses, or by the date line."""
+    """150 events with types, marks, sizes, ties and history: at repeated addresses in a plane, or by the date line."""
     rows, magnitudes = random_rows(rng, 150, 2, 3), rng.exponential(0.5, 150)
     coords = (
         rng.normal([180, 60], 0.02, (150, 2)) if degrees else rng.normal(5e6, 2, (60, 2))[rng.integers(60, size=150)]

@@ -28,10 +28,10 @@ _POINTS_AT_ONCE, _CENTRES_AT_ONCE = 256, 1024
 _FIRST_HELD_OUT, _MOST_HELD_OUT = 5, 50_000
 
 # A width is the distance within which a centre's neighbours weigh this much, times this factor.
-_WIDTHS = (2, 1), (8, 1), (24, 1), (24, 2), (24, 4), (24, 8)
+_WIDTHS = (2, 0.7), (2, 1.4), (8, 1), (24, 1), (24, 3), (24, 8)
 _NEIGHBOURS = 64
 
-# The map must gain this much in ℓ. It drops any density with less than this share, and leaves the uniform one that much.
+# The map must gain this much in ℓ. It drops any density with less than this share, but for the uniform.
 _LEAST_GAIN, _LEAST_SHARE = 8.0, 0.005
 
 
@@ -103,10 +103,9 @@ class BackgroundMap:
         distances, neighbours = self._neighbours
         reached = np.cumsum(weights[neighbours], 1) / self.weights.mean()
         last = {count: np.minimum((reached < count).sum(1), reached.shape[1] - 1) for count, _ in _WIDTHS}
-        widths = [
-            factor * distances[np.arange(len(weights)), last[count]].clip(self.resolution) for count, factor in _WIDTHS
-        ]
-        return np.column_stack(widths) ** 2
+        widths = [factor * distances[np.arange(len(weights)), last[count]] for count, factor in _WIDTHS]
+        # On rounded coordinates, a narrower kernel would sum to more than 1.
+        return np.column_stack(widths).clip(2 * self.resolution) ** 2
 
     @cached_property
     def _neighbours(self) -> tuple[np.ndarray, np.ndarray]:

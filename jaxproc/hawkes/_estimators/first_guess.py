@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxproc.hawkes._data.event_log import EventLog
 from jaxproc.hawkes._model.space import SpaceTimeParams
-from jaxproc.hawkes._model.triggering import PowerLaw, TaperedPowerLaw, TriggeringKernel
+from jaxproc.hawkes._model.triggering import Exponentials, PowerLaw, TaperedPowerLaw, TriggeringKernel
 from jaxproc.hawkes._solvers.scoring import SpaceTimeSearch
 
 _SAMPLED_CHILDREN = 300
@@ -59,6 +59,8 @@ def search_space(
 ) -> tuple[SpaceTimeSearch, list[np.ndarray]]:
     """The space, and positions to start from: the guess, and then others with a longer or shorter lag."""
     shortest, longest = _lags_seen(log)
+    if log.coords is not None and isinstance(kernel, Exponentials):  # what lasts longer is a hot spot, and no cluster
+        longest = max(longest / 4, shortest)
     slowest, fastest = 1 / longest, 1 / shortest
     given = kernel.coordinates()
     ranges = zip(given, kernel.bounds(slowest, fastest), strict=True)

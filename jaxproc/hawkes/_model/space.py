@@ -91,10 +91,11 @@ def log_relative_spread(params: SpaceTimeParams, children: Places, parents: Plac
     """log f(xᵢ−xⱼ)/u(xᵢ). Where either place is unknown, the child falls as a background event does."""
     axes = zip(children.points.T, parents.points.T, strict=True)
     squared = jnp.asarray(sum((child[:, None] - parent) ** 2 for child, parent in axes))
-    logs = log_spread(squared, squared_scales(params, magnitudes), params.tail)
-    if params.repeat_share is not None:
-        at_address = jnp.log(params.repeat_share / children.address_area)
-        logs = jnp.where(squared == 0, at_address, logs + jnp.log1p(-params.repeat_share))
+    scales, repeats, area = squared_scales(params, magnitudes), params.repeat_share, children.address_area
+    logs = log_spread(squared, scales, params.tail)
+    if repeats is not None:  # an address also gets what f puts within its area
+        elsewhere = jnp.log1p(-repeats) - params.tail * jnp.log1p(area / (jnp.pi * scales))
+        logs = jnp.where(squared == 0, jnp.log(-jnp.expm1(elsewhere) / area), logs + jnp.log1p(-repeats))
     logs -= jnp.log(children.density)[:, None]
     return jnp.where(both_known(children, parents), logs, 0)
 
