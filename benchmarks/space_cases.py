@@ -175,7 +175,7 @@ def _fit_quakes(name: str, since: str, end: str, region: Any, least: float, size
 
 _BOX = [[-117, 33], [-116, 33], [-116, 34], [-117, 34]]
 _CALIFORNIA = "california_simulated.csv.gz", "1981-01-01", "2007-01-01", "california_region.csv", -23832 / 2350
-_SAN_JACINTO = "san_jacinto.csv.gz", "2009-01-01", "2016-01-01", _BOX, -4.5
+_SAN_JACINTO = "san_jacinto.csv.gz", "2009-01-01", "2016-01-01", _BOX, -4.2
 CASES = [
     Case("log_likelihood, every pair", "events", (5_000, 50_000), (2_000,), likelihood, "space"),
     Case("log_likelihood and gradient, pruned", "events", (50_000, 500_000), (), _pruned_likelihood, "space"),
@@ -186,5 +186,5 @@ CASES = [
     Case("fit of a city", "events", (2_000, 50_000, 500_000), (), _fit_city, "space"),
     Case("fits and intervals of 2,000 events each", "cities", (100,), (), _coverage, "space"),
     Case("ETAS fit, simulated California", "events", (2350,), (), partial(_fit_quakes, *_CALIFORNIA), "space"),
-    Case("ETAS fit, San Jacinto", "events", (15_220,), (), partial(_fit_quakes, *_SAN_JACINTO), "space"),
+    Case("ETAS fit, San Jacinto", "events", (15_217,), (), partial(_fit_quakes, *_SAN_JACINTO), "space"),
 ]

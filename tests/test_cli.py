@@ -16,7 +16,7 @@ from jaxproc import fm, hawkes, tables
 from jaxproc.cli import main
 from tests.hawkes.data import simulated
 from tests.helpers import assert_close
-from tests.models import COORDS, FOLDER, FRAME, MATRIX, SERIES, Y
+from tests.models import COORDS, FOLDER, FRAME, MATRIX, QUAKES, SERIES, Y
 
 
 @pytest.fixture
@@ -56,6 +56,8 @@ def test_the_command_gives_the_librarys_fit(command):
         ("t\n1\n2\n3\n", ["--end", "2.5"], "on line 4 is outside the window"),
         ("t\n1\n2\n3\n", ["--start", "2024-01-01"], "--start 2024-01-01 is not written like the times"),
         ("t\n1\n2\n3\n", ["--decay", "-1"], "decay is -1.0"),
+        ("t\n1\n2\n3\n", ["--region", "corners.csv"], "--region needs --coords"),
+        ("t,lat,lon\n1,2,3\n2,100,3\n", ["--coords", "lat", "lon"], "latitude 100.0 on line 3 is not from"),
         ("t,size\n1,2\n2,big\n", ["--size", "size"], "size 'big' on line 3 is not a number"),
     ],
 )
@@ -63,6 +65,25 @@ def test_bad_input_is_one_message(content, options, message, command):
     status, out, err = command(content, "--time", "t", *options)
     assert (status, out, err.count("\n")) == (1, "", 1)
     assert message in err
+
+
+def test_the_command_fits_in_space_and_maps_a_forecast(command, tmp_path):
+    (tmp_path / "region.csv").write_text("LAT;Lon\n-19;179\n-19;-179\n-15,5;-179\n-15,5;179\n")
+    options = "--time at --coords lat lon --magnitude size --forecast 1 --grid 7 --min-magnitude 2 --json --since"
+    files = "--region", str(tmp_path / "region.csv"), "--out", str(tmp_path / "out")
+    status, out, _ = command(QUAKES.to_csv(index=False), *options.split(), "2024-01-01 12:00:00", *files)
+    report, model = json.loads(out), jaxproc.load(tmp_path / "out" / "model.npz")
+    assert (status, report["n_events"], report["distance_unit"], np.ptp(model.region_, axis=0).tolist()) == (
+        0,
+        81,
+        "km",
+        [2, 3.5],
+    )
+    assert report["key_figures"]["range"]["value"] == pytest.approx(model.range_, rel=1e-5)
+    cells = pd.read_csv(tmp_path / "out" / "forecast.csv")
+    assert (len(cells), cells.latitude_from.min()) == (4 * 7, -19)
+    assert 0 < cells["mean"].sum() < 0.6 * report["forecast"]["mean"]
+    assert {"background_map.png", "link_map.png", "forecast_map.png"} < set(os.listdir(tmp_path / "out"))
 
 
 @pytest.mark.heavy

@@ -13,7 +13,7 @@ from tests.hawkes.data import random_params, random_rows
 KEY = jax.random.key(0)
 
 # These run on the host, as does each `as_…` function.
-NOT_KERNELS = {"from_seq", "concatenate", "mark_pool", "nearest_neighbours", "simulate_rain"}
+NOT_KERNELS = {"from_seq", "concatenate", "mark_pool", "place_pool", "prune", "nearest_neighbours", "simulate_rain"}
 
 
 def hawkes_kernels(rng, mesh):
@@ -23,6 +23,8 @@ def hawkes_kernels(rng, mesh):
         for marks in (None, rows["marks"], csr_array(rows["marks"]))
     )
     state, pool = jax.eval_shape(hawkes.fit_init, plain, 1.0), hawkes.mark_pool(dense)
+    placed = hawkes.as_events(**rows, coords=rng.random((40, 2)), degrees=True, magnitudes=rng.random(40), mesh=mesh)
+    spatial = hawkes.SpaceTimeParams(*params, 1.0, 1.0, 1.0, 1.0)
     names = "intensities compensator h_matrix responsibilities residuals branching_matrix spectral_radius em_step"
     return {
         **dict.fromkeys([*names.split(), "top_parents", "background_probabilities"], (params, dense)),
@@ -40,6 +42,9 @@ def hawkes_kernels(rng, mesh):
         "fit_init": (plain,),
         "fit_step": (state, plain),
         "covariance": (jax.eval_shape(hawkes.fit_init, plain), plain),
+        "decluster": (KEY, spatial, placed),
+        "pairwise_sums": (lambda own: hawkes.pairwise_sums(lambda lag, offset, *marks: offset / lag, own), placed),
+        "same_cluster": (hawkes.Links(*np.zeros((2, 5, 2), int), np.ones((5, 2))),),
         "roots": (np.arange(5) - 1,),
         "cosine_marks": (rows["marks"],),
         "make_events": (

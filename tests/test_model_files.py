@@ -10,7 +10,7 @@ import jaxproc
 from jaxproc import fm, hawkes
 from jaxproc._migrations import FORMAT
 from tests.helpers import assert_close
-from tests.models import FOLDER, FRAME, KINDS, MATRIX, PAIRS, SERIES, Y, answers
+from tests.models import FOLDER, FRAME, KINDS, MATRIX, PAIRS, QUAKES, SERIES, Y, answers, answers_in_space
 
 STORED = FOLDER / str(FORMAT)
 MORE_DATA = {"regressor": (FRAME, Y), "ranker": (MATRIX, PAIRS), "forecaster": (SERIES,)}
@@ -48,6 +48,18 @@ def test_a_hawkes_model_from_several_processes_opens():
     with np.load(FOLDER / "2" / "hawkes-processes-answers.npz") as expected:
         assert_close([model.standard_errors_, model.branching_matrix_], list(expected.values()), 1e-5)
     assert "734, 3 types" in model.summary()
+
+
+def test_a_model_in_space_opens():
+    with np.load(FOLDER / "3" / "hawkes-space-answers.npz") as expected:
+        assert_close(answers_in_space(jaxproc.load(FOLDER / "3" / "hawkes-space.npz")), list(expected.values()), 1e-3)
+
+
+def test_a_model_whose_coords_were_grid_marks_opens():
+    model = jaxproc.load(FOLDER / "2" / "hawkes-grid.npz")
+    with np.load(FOLDER / "2" / "hawkes-grid-answers.npz") as expected:
+        assert_close([model.score(QUAKES[30:]), model.links(top=3).probability], list(expected.values()), 1e-3)
+    assert model.range_ is None
 
 
 def test_a_loaded_hawkes_model_moves_its_events_to_the_device_once(monkeypatch):

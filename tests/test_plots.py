@@ -7,7 +7,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import jaxproc
-from jaxproc import plots
+from jaxproc import hawkes, plots
 from tests.helpers import assert_close
 from tests.models import FOLDER, FRAME, SERIES
 
@@ -34,6 +34,21 @@ def test_plots_of_events():
     chains = drawn(plots.linked_events, model, top=4, names=FRAME.place)
     assert [len(line.get_xdata()) for line in chains.lines] == [3] * 4
     assert len(chains.patches) == 8
+
+
+def test_maps():
+    model = jaxproc.load(FOLDER / "3" / "hawkes-space.npz")
+    mesh = drawn(plots.background_map, model).collections[0]
+    assert_close(
+        mesh.get_array()[70, 90], model.background_density([mesh.get_coordinates()[70:72, 90:92].mean((0, 1))])[0], 1e-3
+    )
+    lines, table, links = drawn(plots.link_map, model, top=3).collections[0], model.event_table(), model.links(top=3)
+    assert_close(np.array(lines.get_segments())[..., 0], table["x"][np.c_[links.parent, links.child]], 0)
+    assert np.ptp(table["x"]) < 1, "longitudes run on across the date line"
+    future = hawkes.ForecastMap(np.arange(3), np.arange(4), np.arange(12).reshape(2, 2, 3), 0.9, False)
+    assert_close(drawn(plots.forecast_map, future).collections[0].get_array(), future.mean.T, 0)
+    with pytest.raises(ValueError, match="has no places"):
+        plots.link_map(stored("hawkes"))
 
 
 def test_plots_of_predictions():

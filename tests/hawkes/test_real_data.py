@@ -8,6 +8,8 @@ import pytest
 
 from jaxproc import hawkes
 from jaxproc.cli import main
+from jaxproc.reference import hawkes as in_time
+from jaxproc.reference import spacetime as reference
 
 
 def test_the_published_retweet_fit(real_events):
@@ -45,22 +47,67 @@ def test_linking_crimes(real_events):
     true = set(zip(pairs.index_x, pairs.index_y, strict=True))
     assert len(true) == 255
 
-    def hits(decay=None, **columns):
-        child, parent, _ = hawkes.HawkesProcess(decay).fit(crimes, time="date", **columns).links(top=255)
+    def hits(child, parent, _=None):
         return len(true & set(zip(np.minimum(child, parent), np.maximum(child, parent), strict=True)))
+
+    def fitted(**columns):
+        return hawkes.HawkesProcess().fit(crimes, time="date", **columns)
 
     first, second = np.triu_indices(len(crimes), 1)
     places = crimes[["X", "Y"]].to_numpy()
     nearest = np.argsort(np.linalg.norm(places[first] - places[second], axis=1), kind="stable")[:255]
     marks = ["MO1", "MO2", "MO3"]
+    in_space = fitted(marks=marks, coords=["X", "Y"])
     found = {
-        "time alone": hits(),
-        "nearest in space": len(true & set(zip(first[nearest], second[nearest], strict=True))),
-        "categories": hits(marks=marks),
-        "and coordinates": hits(marks=marks, coords=["X", "Y"]),
-        "and a decay of 1/14": hits(1 / 14, marks=marks, coords=["X", "Y"]),
+        "time alone": hits(*fitted().links(top=255)),
+        "nearest in space": hits(first[nearest], second[nearest]),
+        "categories": hits(*fitted(marks=marks).links(top=255)),
+        "and places": hits(*in_space.links(top=255)),
+        "by sharing a cluster": hits(*in_space.related(top=255)),
     }
-    assert (np.array([*found.values()]) >= [14, 63, 33, 43, 75]).all()
+    assert (np.array([*found.values()]) >= [14, 63, 33, 70, 80]).all()
+
+
+def test_the_miyagi_aftershocks(real_events):
+    quakes = pd.read_csv(real_events / "miyagi_2003.csv")
+    model = hawkes.HawkesProcess(hawkes.PowerLaw()).fit(
+        quakes, time="time", magnitude="magnitude", since=0.01, end=18.68
+    )
+    np.testing.assert_allclose(
+        [model.baseline_[0], *model.decay_, model.productivity_], [1.180, 0.0490, 1.052, 2.819], 0.01
+    )
+    assert model.log_likelihood_ == pytest.approx(1806.309, abs=2e-3)
+    assert np.mean(model.parents().parent[quakes.time >= 0.01] == 0) > 0.95
+    assert model.intervals()[1].decay.exponent == pytest.approx(1.31, abs=0.03)
+
+
+QUAKES = {"time": "time", "coords": ["latitude", "longitude"], "magnitude": "magnitude"}
+
+
+@pytest.mark.heavy
+def test_simulated_california_needs_a_taper_and_no_map(real_events):
+    quakes = pd.read_csv(real_events / "california_simulated.csv.gz", parse_dates=["time"]).query("time < '2007'")
+    window = {"since": "1981-01-01", "end": "2007-01-01", "region": pd.read_csv(real_events / "california_region.csv")}
+    model = hawkes.HawkesProcess(hawkes.PowerLaw()).fit(quakes, **QUAKES, **window)
+    assert model.decay_.exponent == pytest.approx(0.967, abs=0.01)
+    assert len(set(model.background_density(quakes))) == 1
+
+    days, density = (quakes.time - pd.Timestamp("1981")) / pd.Timedelta("1D"), model.background_density(quakes)[0]
+    timed, coords = in_time.as_events(days, start=0, end=9496), quakes[["longitude", "latitude"]].to_numpy()
+    exact = reference.Events(timed, coords, quakes.magnitude.to_numpy() - 3.6, density, degrees=True)
+    space = reference.d_of(model.range_, model.tail_), model.tail_, model.productivity_, model.range_growth_
+    fitted = reference.Params(model.baseline_, model.adjacency_, reference.omori(*model.decay_), *space)
+    assert reference.log_likelihood(fitted, exact) > -23832
+
+
+@pytest.mark.heavy
+def test_a_month_of_japans_earthquakes_can_be_forecast(real_events):
+    quakes = pd.read_csv(real_events / "japan_earthquakes.csv").query("Mag >= 4.5")
+    quakes = quakes.assign(date=pd.to_datetime(quakes.Timestamp, unit="s"))
+    model = hawkes.HawkesProcess(hawkes.PowerLaw()).fit(quakes, time="date", coords=["Lat", "Lon"], magnitude="Mag")
+    forecast = model.forecast(30, paths=200, random_state=0)
+    assert model.spectral_radius_ < 1
+    assert forecast.lower < len(quakes) / 61 < forecast.upper < 3 * len(quakes) / 61
 
 
 @pytest.mark.parametrize("shuffled", [False, True])

@@ -51,7 +51,7 @@ def both_forms(rng, degrees, **options):
 @pytest.mark.parametrize("degrees", [False, True], ids=["plane", "sphere"])
 def test_the_kernels_give_the_references_answers(degrees, rng):
     params, events, truth, exact = both_forms(rng, degrees)
-    scored, shares = exact.scored, reference.responsibilities(truth, exact)
+    shares = reference.responsibilities(truth, exact)
     updated, info = hawkes.em_step(params, events)
     assert_close(info.log_likelihood, reference.log_likelihood(truth, exact), 1e-5)
     assert_close(updated[:2], reference.em_step(truth, exact)[:2], 1e-4)
@@ -59,7 +59,7 @@ def test_the_kernels_give_the_references_answers(degrees, rng):
     assert_close(hawkes.background_probabilities(params, events), np.diag(shares), 1e-4)
     links, shares = hawkes.top_parents(params, events, 2), np.tril(shares, -1)
     assert_close(links.probability, -np.sort(-shares)[:, :2], 1e-4)
-    assert (links.parent[scored, 0] == shares.argmax(1)[scored]).all()
+    assert (links.parent[:, 0] == np.where(shares.any(1), shares.argmax(1), -1)).all()
     if not degrees:
         assert_close(hawkes.top_links(params, events, 20).probability, -np.sort(-shares, None)[:20], 1e-4)
         assert_close(hawkes.residuals(params, events), reference.residuals(truth, exact), 1e-4)
@@ -181,11 +181,12 @@ def test_a_simulation_has_the_distances_magnitudes_and_gaps_of_its_model(quakes)
 @pytest.mark.heavy
 def test_pooled_and_skipped_pairs_change_the_likelihood_by_under_a_ten_thousandth_an_event(quakes):
     heavy_tailed, events = quakes[0], quakes[1].events
-    for params in heavy_tailed, heavy_tailed._replace(tail=100.0, range=5.0):
+    for params, share_of_pairs in (heavy_tailed, 0.95), (heavy_tailed._replace(decay=0.1, tail=100.0), 0.3):
         pruned = hawkes.prune(params, events)
         exact, close = (np.log(hawkes.intensities(params, own)[events.mask]) for own in (events, pruned))
         assert abs(np.mean(close - exact)) < 1e-4
-        assert len(pruned.pairs.numbers) < 0.9 * (events.mask.sum() / 64) ** 2 / 2
+        assert np.mean(close != exact) > 0.5
+        assert len(pruned.pairs.numbers) < share_of_pairs * (events.mask.sum() / 64) ** 2 / 2
 
 
 @pytest.mark.parametrize(

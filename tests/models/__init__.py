@@ -65,5 +65,21 @@ KINDS = {
 }
 
 
+QUAKES = FRAME.assign(
+    lat=-17 + _NOISE[_ROWS // 3 % 5] + _NOISE / 99, lon=179.9 + _ROWS // 3 % 5 / 9 + np.cos(_ROWS) / 99
+)
+QUAKES = QUAKES.assign(lon=(QUAKES.lon + 180) % 360 - 180)
+
+
+def in_space():
+    """A kind that is new in format 3."""
+    return hawkes.HawkesProcess().fit(QUAKES, time="at", coords=["lat", "lon"], magnitude="size")
+
+
+def answers_in_space(model):
+    limits = [model.intervals()[1].range, *model.background_density(QUAKES[:3])]
+    return [np.asarray(part, float) for part in (model.score(QUAKES[30:]), model.links(top=3).probability, limits)]
+
+
 def answers(kind, model):
     return [np.asarray(part, float) for part in KINDS[kind][1](model)]

@@ -1,36 +1,32 @@
 """`HawkesProcess`: the kernels behind checks, names and NumPy results."""
 
-import math
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, cast
 
 import jax
 import numpy as np
 import numpy.typing as npt
-from jaxtyping import Array, ArrayLike
+from jaxtyping import ArrayLike
 from scipy import stats
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from jaxproc._core.distribution.shards import ONE_DEVICE, Shards
-from jaxproc._core.inputs.checks import require, require_count, require_level, require_memory
+from jaxproc._core.distribution.shards import Shards
+from jaxproc._core.inputs.checks import require, require_level
 from jaxproc._core.inputs.frames import is_frame
 from jaxproc._core.loop import Status, converge
 from jaxproc._core.model_files.schema import Fields, stored
-from jaxproc._core.types import Frame, Label, PyTree, Seed, seed_of
+from jaxproc._core.types import Frame, Label
 from jaxproc._core.xla.code_space import make_room_for_code
-from jaxproc._saving import Saveable
 from jaxproc.hawkes._data.arrays import Bound
 from jaxproc.hawkes._data.encoder import MarkEncoder, Names
-from jaxproc.hawkes._data.event_log import EventLog
 from jaxproc.hawkes._data.frames import Columns, EventsLike, as_log, is_prepared, ordered_coords, shards_of
 from jaxproc.hawkes._data.geography import checked_coords
-from jaxproc.hawkes._data.pools import fit_magnitudes
 from jaxproc.hawkes._data.processes import aligned_across, kept_after_fit, local_shards, require_shared_marks
-from jaxproc.hawkes._data.pruning import with_pairs
-from jaxproc.hawkes._data.times import as_duration, as_times, elapsed, later
+from jaxproc.hawkes._data.times import as_times, elapsed, later
+from jaxproc.hawkes._estimators.base import to_numpy
 from jaxproc.hawkes._estimators.checks import (
     TAPER_GAIN,
     Held,
@@ -42,34 +38,22 @@ from jaxproc.hawkes._estimators.checks import (
     tapered,
 )
 from jaxproc.hawkes._estimators.figures import Estimate, key_figures
-from jaxproc.hawkes._estimators.sampling import Forecast, ForecastMap, Sample, Sampler
+from jaxproc.hawkes._estimators.forecasting import Forecasting
+from jaxproc.hawkes._estimators.linking import Linking
 from jaxproc.hawkes._estimators.schemas import SCHEMAS
 from jaxproc.hawkes._estimators.space_fit import fit_in_space
 from jaxproc.hawkes._estimators.summary import Summary, summarise
-from jaxproc.hawkes._model.branching import branching_matrix, spectral_radius
+from jaxproc.hawkes._model.branching import branching_matrix
 from jaxproc.hawkes._model.events import Events, Schedule, Times
 from jaxproc.hawkes._model.likelihood import log_likelihood_terms
-from jaxproc.hawkes._model.links import (
-    Links,
-    background_probabilities,
-    decluster,
-    roots,
-    same_cluster,
-    top_links,
-    top_parents,
-)
 from jaxproc.hawkes._model.params import Params
 from jaxproc.hawkes._model.residuals import intensity_at, residuals
 from jaxproc.hawkes._model.space import AnyParams, SpaceTimeParams
 from jaxproc.hawkes._model.triggering import KERNEL_SCHEMAS, Decay, TriggeringKernel
-from jaxproc.hawkes._simulation.place_sampling import GutenbergRichter
 from jaxproc.hawkes._solvers.covariance import Covariance, covariance
 from jaxproc.hawkes._solvers.em import fit_by_em
 from jaxproc.hawkes._solvers.fit import FitState, fit_init, fit_step, subproblem_at
 from jaxproc.hawkes._solvers.subproblem import Constraints
-
-# An event's other parents add little to its chance of sharing a cluster.
-_LIKELY_PARENTS = 32
 
 
 def _parameter(name: str) -> property:
@@ -81,7 +65,7 @@ def _parameter(name: str) -> property:
 
 
 @dataclass(eq=False, repr=False)
-class HawkesProcess(Saveable):
+class HawkesProcess(Linking, Forecasting):
     """A multivariate Hawkes process with vector marks, in time or in space and time, fitted by maximum likelihood.
 
     A method's `events` may be `Events`, a list of them, times as `as_events` takes them, or a frame with the
@@ -244,8 +228,8 @@ class HawkesProcess(Saveable):
         self._columns, (self._log, self._diagnostics) = columns, kept_after_fit(log, state, data)
         self._events = None if shards or log.coords is not None else data
         self._state, self._covariance = shards.one_copy((state._replace(tiling=None), uncertainty))
-        self.params_ = _to_numpy(state.params)
-        self.baseline_, self.adjacency_, self.decay_ = _to_numpy(state.estimates[:3])
+        self.params_ = to_numpy(state.params)
+        self.baseline_, self.adjacency_, self.decay_ = to_numpy(state.estimates[:3])
         self.log_likelihood_ = _exact_log_likelihood(state.params, data) if log_likelihood is None else log_likelihood
         self.converged_ = status == Status.CONVERGED
         self.n_iter_ = int(state.steps)
@@ -284,10 +268,6 @@ class HawkesProcess(Saveable):
         return "km" if log.coords is not None and log.geography.degrees else None
 
     @property
-    def magnitude_law_(self) -> GutenbergRichter | None:
-        return fit_magnitudes(self._training())
-
-    @property
     def decay_at_bound_(self) -> bool:
         state = self._fitted()
         return bool(np.asarray(state.at_bound)[: len(state.space.lowest)].any() and self.adjacency_.any())
@@ -306,17 +286,12 @@ class HawkesProcess(Saveable):
     @property
     def branching_matrix_(self) -> np.ndarray:
         """The mean number of direct children, [target, source]."""
-        return _to_numpy(self._diagnostic("branching_matrix", branching_matrix))
-
-    @property
-    def spectral_radius_(self) -> float:
-        """The process is stable if this is below 1."""
-        return float(self._diagnostic("spectral_radius", spectral_radius))
+        return to_numpy(self._diagnostic("branching_matrix", branching_matrix))
 
     @property
     def standard_errors_(self) -> AnyParams:
         """For `baseline_`, `adjacency_`, `decay_` and the rest: 0 where held fixed, NaN where not identified."""
-        return _to_numpy(self._uncertainty().standard_errors())
+        return to_numpy(self._uncertainty().standard_errors())
 
     def intervals(self, level: float = 0.95) -> tuple[AnyParams, AnyParams]:
         """Wald confidence intervals for `baseline_`, `adjacency_`, `decay_` and the rest.
@@ -328,7 +303,7 @@ class HawkesProcess(Saveable):
             The lower limits and the upper ones, shaped like the estimates.
         """
         require_level(level)
-        return _to_numpy(self._uncertainty().intervals(level))
+        return to_numpy(self._uncertainty().intervals(level))
 
     def standard_error(self, function: Callable[[AnyParams], ArrayLike]) -> np.ndarray:
         """The delta method's standard error of a function of the estimates.
@@ -339,7 +314,7 @@ class HawkesProcess(Saveable):
         Returns:
             An array shaped like the function's result.
         """
-        return _to_numpy(self._uncertainty().standard_error(function))
+        return to_numpy(self._uncertainty().standard_error(function))
 
     def key_figures(self, level: float = 0.95) -> dict[str, Estimate]:
         """The fit in a few numbers, each with its confidence interval.
@@ -363,7 +338,7 @@ class HawkesProcess(Saveable):
         Returns:
             Text: estimates with intervals, stability, a test of fit, and what to beware of.
         """
-        errors, estimates = self.standard_errors_, _to_numpy(self._state.estimates)
+        errors, estimates = self.standard_errors_, to_numpy(self._state.estimates)
         counts = (self._diagnostics or self._log).counts
         return summarise(self, self._log, counts, (estimates, errors, *self.intervals()))
 
@@ -421,87 +396,6 @@ class HawkesProcess(Saveable):
             log = log if since is None else log.split(since)[1]
         return _exact_log_likelihood(self._state.params, self._pruned(log.to_bucketed_events(shards)))
 
-    def links(self, events: EventsLike | None = None, top: int = 100) -> Links[np.ndarray]:
-        """Find the most probable (child, parent) pairs.
-
-        Args:
-            events: By default, the training events.
-            top: How many pairs, at most.
-
-        Returns:
-            The pairs, best first, by the caller's row numbers.
-        """
-        log, data = self._prepare(events, split=False)
-        require_count(top, "top")
-        links = jax.device_get(top_links(self._state.params, data, min(int(top), math.comb(len(log), 2) or 1)))
-        child, parent, probability = (column[links.child >= 0] for column in links)
-        return Links(log.rows[child], log.rows[parent], probability.astype(float))
-
-    def parents(self, events: EventsLike | None = None, top: int = 1) -> Links[np.ndarray]:
-        """Find each event's most probable parents.
-
-        Args:
-            events: By default, the training events.
-            top: How many for each event.
-
-        Returns:
-            (n, top) arrays, best first. Unused places hold −1 and 0.
-        """
-        log, data = self._prepare(events, split=False)
-        require_count(top, "top")
-        _, parent, probability = jax.device_get(top_parents(self._state.params, data, int(top)))
-        child, parent = np.indices((len(log), top))[0], np.where(parent < 0, -1, log.rows[parent])
-        return Links(child, log.in_callers_order(parent, -1), log.in_callers_order(probability.astype(float), 0))
-
-    def background_probabilities(self, events: EventsLike | None = None) -> np.ndarray:
-        """Each event's chance of having been set off by no other, μ[sᵢ]/λᵢ.
-
-        Args:
-            events: By default, the training events.
-
-        Returns:
-            (n,), with NaN for the rows that are not scored.
-        """
-        log, data = self._prepare(events)
-        return log.in_callers_order(_to_numpy(background_probabilities(self._state.params, data)))
-
-    def decluster(self, events: EventsLike | None = None, *, random_state: Seed = None) -> np.ndarray:
-        """Draw one possible family tree. The events with no parent are a declustered catalogue.
-
-        Args:
-            events: By default, the training events.
-            random_state: A seed, or a NumPy generator.
-
-        Returns:
-            (n,) each event's parent, or −1 for a background event and for a row that is not scored.
-        """
-        log, data = self._prepare(events, split=False)
-        params, key = self._state.params, jax.random.key(seed_of(random_state))
-        parents = np.asarray(decluster(key, params, with_pairs(params, data) if data.pairs is None else data))
-        return log.in_callers_order(np.where(parents < 0, -1, log.rows[parents]), -1)
-
-    def related(self, events: EventsLike | None = None, top: int = 100) -> Links[np.ndarray]:
-        """Find the pairs that most probably share a cluster, whether directly or by way of other events.
-
-        It takes memory for every pair, so it suits up to about 20,000 events.
-
-        Args:
-            events: By default, the training events.
-            top: How many pairs, at most.
-
-        Returns:
-            The pairs, best first, by the caller's row numbers. `child` is the later event, and `parent` the earlier.
-        """
-        log, data = self._prepare(events, split=False)
-        require_count(top, "top")
-        require_memory(16 * len(data) ** 2, f"relating {len(log):,} events", "Use links or groups.")
-        chances = np.tril(same_cluster(top_parents(self._state.params, data, _LIKELY_PARENTS)), -1).ravel()
-        best = np.flatnonzero(
-            chances >= max(np.partition(chances, -min(top, len(chances)))[-min(top, len(chances))], 1e-30)
-        )
-        best = best[np.argsort(-chances[best], kind="stable")[:top]]
-        return Links(log.rows[best // len(data)], log.rows[best % len(data)], chances[best].astype(float))
-
     def background_density(self, points: Frame | npt.ArrayLike) -> np.ndarray:
         """The background map u, which integrates to 1 over the region. Times `baseline_`, it is a rate per unit area.
 
@@ -520,20 +414,6 @@ class HawkesProcess(Saveable):
             np.isnan(coords[:, 0]), np.nan, inside * geography.density(np.where(inside[:, None], places, np.nan))
         )
 
-    def groups(self, events: EventsLike | None = None, threshold: float = 0.5) -> np.ndarray:
-        """Cluster the events: each joins the group of its most probable parent, if that link is probable enough.
-
-        Args:
-            events: By default, the training events.
-            threshold: The least probability of a link.
-
-        Returns:
-            (n,) labels: the row of the first event in each one's group.
-        """
-        require(0 <= threshold <= 1, threshold, "threshold", "must be between 0 and 1")
-        _, parent, probability = self.parents(events)
-        return np.asarray(roots(np.where(probability >= threshold, parent, -1)[:, 0]))
-
     def residuals(self, events: EventsLike | None = None) -> np.ndarray:
         """Time-rescaled gaps, ∫ λᵤ dt since each event's predecessor of the same type u.
 
@@ -546,7 +426,7 @@ class HawkesProcess(Saveable):
         log, data = self._prepare(events)
         rates = float(data.mark_mass) * self.baseline_.reshape(log.n_types, -1)
         background = np.pad(log.baseline_between_events(rates), (0, len(data) - len(log)))
-        return log.in_callers_order(_to_numpy(residuals(self._state.params, data, background.astype(data.dtype))))
+        return log.in_callers_order(to_numpy(residuals(self._state.params, data, background.astype(data.dtype))))
 
     def ks_test(self, events: EventsLike | None = None) -> Any:
         """Test the residuals against Exp(1), by Kolmogorov and Smirnov.
@@ -577,107 +457,7 @@ class HawkesProcess(Saveable):
         offsets = elapsed(times, labels.starts[number], labels.time_unit)
         require(np.isfinite(offsets), times, "time", "is missing or not finite")
         cells = None if labels.schedule is None else log.calendar.cells(offsets, number)
-        return _to_numpy(intensity_at(self._state.params, data, offsets, cells, number))
-
-    def simulate(
-        self, duration: Times | None = None, *, random_state: Seed = None, max_events: int | None = None
-    ) -> Sample:
-        """Draw new events from the start of the training window. They borrow the training events' marks and sizes.
-
-        Args:
-            duration: A number in the model's time unit, or a time difference. By default, the training window's length.
-            random_state: A seed, or a NumPy generator.
-            max_events: A run that passes it raises `OverflowError`. By default it is a million, or ten times the number
-                expected if that is more.
-
-        Returns:
-            The events, with each one's parent.
-        """
-        sampler, labels = self._sampler(max_events), self._log.labels
-        length = float(labels.lengths[0] if duration is None else as_duration(duration, labels.time_unit))
-        require(0 < length < np.inf, length, "duration", "must be positive")
-        return sampler.simulate(random_state, length)
-
-    def forecast(
-        self,
-        horizon: Times,
-        events: EventsLike | None = None,
-        *,
-        bins: int = 1,
-        level: float = 0.9,
-        paths: int = 1000,
-        sequence: Label = None,
-        random_state: Seed = None,
-        max_events: int | None = None,
-    ) -> Forecast:
-        """Count future events on simulated paths.
-
-        The intervals hold the process's own randomness, with the parameters taken as known.
-
-        Args:
-            horizon: How far to go past the end of the events' window: a number in the model's time unit, or a time
-                difference.
-            events: The history. By default, the training events.
-            bins: How many equal bins to cut the horizon into.
-            level: The intervals' coverage, between 0 and 1.
-            paths: How many futures to simulate.
-            sequence: The name of the sequence, if there are several.
-            random_state: A seed, or a NumPy generator.
-            max_events: A run that passes it raises `OverflowError`. By default it is a million, or ten times the number
-                expected if that is more.
-
-        Returns:
-            The counts, (paths, bins, types), with their means and intervals.
-        """
-        log, number, length = self._future(events, sequence, horizon, level, paths)
-        require_count(bins, "bins")
-        labels, edges = log.labels, np.linspace(0, length, bins + 1)
-        counts = self._sampler(max_events, log).forecast(random_state, log, number, edges, int(paths))
-        return Forecast(later(labels.starts[number], labels.lengths[number] + edges, labels.time_unit), counts, level)
-
-    def forecast_map(
-        self,
-        horizon: Times,
-        events: EventsLike | None = None,
-        *,
-        grid: int | tuple[npt.ArrayLike, npt.ArrayLike] = 30,
-        min_magnitude: float | None = None,
-        level: float = 0.9,
-        paths: int = 1000,
-        sequence: Label = None,
-        random_state: Seed = None,
-        max_events: int | None = None,
-    ) -> ForecastMap:
-        """Count future events in the cells of a grid, on simulated paths.
-
-        Args:
-            horizon, events, level, paths, sequence, random_state, max_events: As for `forecast`.
-            grid: How many square cells to cut the region's longer side into; or the edges of the cells in x and in y.
-            min_magnitude: Count only the events of at least this magnitude. Smaller ones still set off others.
-
-        Returns:
-            The counts, (paths, x cells, y cells), with their means and intervals.
-        """
-        log, number, length = self._future(events, sequence, horizon, level, paths)
-        edges = log.geography.grid(grid)
-        if min_magnitude is not None and log.magnitudes is None:
-            raise ValueError("min_magnitude needs a model that was fitted with magnitudes")
-        require_memory(12 * paths * len(edges[0]) * len(edges[1]), "this grid", "Use fewer cells or paths.")
-        least = -np.inf if min_magnitude is None else min_magnitude
-        futures = self._sampler(max_events, log).future_places(random_state, log, number, length, int(paths), least)
-        counts = np.stack([np.histogramdd(coords, edges)[0].astype(np.int32) for coords in futures])
-        return ForecastMap(*edges, counts, level, log.geography.degrees)
-
-    def _future(
-        self, events: EventsLike | None, sequence: Label, horizon: Times, level: float, paths: int
-    ) -> tuple[EventLog, int, float]:
-        """The history, the number of its sequence, and the horizon in the model's unit."""
-        log = self._conform(events)
-        number, length = log.sequence_number(sequence), float(as_duration(horizon, log.labels.time_unit))
-        require(0 < length < np.inf, length, "horizon", "must be positive")
-        require_level(level)
-        require_count(paths, "paths")
-        return log, number, length
+        return to_numpy(intensity_at(self._state.params, data, offsets, cells, number))
 
     def _converted_for_file(self) -> Fields:
         """The codec would write a class that it does not know as a tuple or as text, and lose it."""
@@ -689,66 +469,12 @@ class HawkesProcess(Saveable):
                 )
         return {}
 
-    def _fitted(self) -> FitState:
-        check_is_fitted(self)
-        return self._state
-
-    def _training(self) -> EventLog:
-        check_is_fitted(self)
-        return self._log
-
     def _uncertainty(self) -> Covariance:
         state = self._fitted()
         if self._covariance is None:
             found = self._diagnostics
             self._covariance = covariance(state, self._prepare(None)[1]) if found is None else found.covariance
         return self._covariance
-
-    def _diagnostic(self, name: str, compute: Callable[[AnyParams, Events], Array]) -> Array:
-        params, found = self._fitted().params, getattr(self._diagnostics, name, None)
-        return compute(params, self._on_devices(self._log, split=True)) if found is None else found
-
-    def _sampler(self, max_events: int | None, history: EventLog | None = None) -> Sampler:
-        """A model that keeps no events borrows marks and sizes from the history."""
-        params = self._fitted().params
-        donors = self._log if self._diagnostics is None or history is None else history
-        return Sampler(params, donors, self.spectral_radius_, max_events, self.magnitude_law_)
-
-    def _prepare(self, events: EventsLike | None, split: bool = True) -> tuple[EventLog, Events]:
-        log = self._conform(events)
-        return log, self._on_devices(log, split)
-
-    def _on_devices(self, log: EventLog, split: bool) -> Events:
-        """The training events are kept once they are made, unless there is a mesh, which could not be pickled."""
-        if log is self._log and self._events is None and self.mesh is None:
-            self._events = self._pruned(log.to_bucketed_events())
-        if log is self._log and self._events is not None:
-            return self._events
-        return self._pruned(log.to_bucketed_events(local_shards(self.mesh) if split else ONE_DEVICE))
-
-    def _pruned(self, events: Events) -> Events:
-        return events if events.places is None else with_pairs(self._state.params, events)
-
-    def _conform(
-        self, events: EventsLike | None, start: Bound = None, end: Bound = None, shards: Shards = ONE_DEVICE
-    ) -> EventLog:
-        """The events, read and numbered as the training events were."""
-        training = self._training()
-        if events is None:
-            if start is not None or end is not None:
-                raise ValueError("the training events keep their window; for another, pass the events again")
-            if self._diagnostics is not None:
-                raise ValueError("a model fitted across processes keeps no events; pass the events to use")
-            return training
-        unit = None if is_prepared(events) else training.labels.time_unit
-        log = as_log(events, self._columns, start, end, unit, shards, training.labels.geography)
-        if training.n_types > 1 and log.n_types == 1 and not (is_prepared(events) or is_frame(events)):
-            raise ValueError(f"the model has {training.n_types} types, so give each event's type, through as_events")
-        log.require_like(training, "these events and the training events")
-        log = log.with_types(training.n_types, training.labels.type_names)
-        return replace(log, dtype=training.dtype).with_labels(
-            **{name: getattr(training.labels, name) for name in ("schedule", "geography", "least_magnitude")}
-        )
 
 
 def _exact_log_likelihood(params: AnyParams, events: Events) -> float:
@@ -757,7 +483,3 @@ def _exact_log_likelihood(params: AnyParams, events: Events) -> float:
     with np.errstate(divide="ignore"):
         log_rates = events.shards.processes.sum(np.log(events.shards.own_rows(rates), dtype=float).sum())
     return float(log_rates - sum(np.asarray(terms).sum(dtype=float) for terms in expected))
-
-
-def _to_numpy(tree: PyTree) -> PyTree:
-    return jax.tree.map(lambda leaf: np.asarray(leaf, np.float64)[()], tree)

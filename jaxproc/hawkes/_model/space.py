@@ -143,11 +143,11 @@ def flattened[Values: (np.ndarray, Array)](points: Float[Values, "... axes"]) ->
 
 
 def displaced(points: Float[Array, "n axes"], offsets: Float[Array, "n 2"]) -> Float[Array, "n axes"]:
-    """Points moved by offsets whose direction is random. One that is longer than the sphere is wide gives NaN."""
+    """Points moved by offsets. On the sphere, directions are true only at the origin, and too long a one gives NaN."""
     if points.shape[-1] == 2:
         return points + offsets
     drop = -(offsets**2).sum(-1, keepdims=True) / (2 * EARTH_RADIUS)
-    from_origin = jnp.concatenate([offsets * jnp.sqrt(1 + drop / (2 * EARTH_RADIUS)), drop], -1)
+    from_origin = jnp.concatenate([-offsets * jnp.sqrt(1 + drop / (2 * EARTH_RADIUS)), drop], -1)
     # Half a turn about this axis takes the vertical at the origin to the vertical at the point.
     axis = points.at[..., 2].add(2 * EARTH_RADIUS)
     return points - from_origin + 2 * axis * ((axis * from_origin).sum(-1) / (axis**2).sum(-1))[..., None]
