@@ -1,17 +1,13 @@
 """Graph GRUs in PyTorch."""
 
-import sys
-import warnings
 from collections.abc import Callable
 from typing import Any
-from unittest.mock import MagicMock
 
 import numpy as np
 lazy import torch
-lazy import torch_geometric
-lazy from torch_geometric_temporal.nn.recurrent import GConvGRU
 
 from benchmarks.measure import installed
+from benchmarks.older_python import has_older_python, older_peer
 from jaxproc.graphgru import Neighbours
 
 type Rivals = dict[str, Callable[[], float]]
@@ -22,37 +18,8 @@ def training_step(x: np.ndarray, y: np.ndarray, graph: Neighbours, hidden_size: 
 
     The cell is PyTorch Geometric Temporal's GConvGRU, in its fastest form: order 2, on disjoint copies of the graph.
     """
-    if not installed("torch_geometric_temporal"):
-        return {}
-    with warnings.catch_warnings(action="ignore"):
-        # Only its other models use this compiled package. PyTorch Geometric must load first, and not see the stand-in.
-        _ = torch_geometric.__version__
-        sys.modules.setdefault("torch_sparse", MagicMock())
-        cell = GConvGRU(x.shape[-1], hidden_size, K=2)
-
-    batch, steps, nodes, features = x.shape
-    source, weight = np.asarray(graph.source), np.asarray(graph.weight)
-    ends = np.stack([source.ravel(), np.arange(nodes).repeat(source.shape[1])])
-    edges = torch.tensor(np.hstack([ends + copy * nodes for copy in range(batch)]))
-    weights = torch.tensor(np.tile(weight.ravel(), batch))
-    inputs, targets = (
-        torch.tensor(x.swapaxes(0, 1).reshape(steps, -1, features)),
-        torch.tensor(y.reshape(batch * nodes, -1)),
-    )
-    head = torch.nn.Linear(hidden_size, y.shape[-1])
-    optimiser = torch.optim.Adam([*cell.parameters(), *head.parameters()], 1e-3)
-
-    def step() -> float:
-        optimiser.zero_grad()
-        hidden = None
-        for now in inputs:
-            hidden = cell(now, edges, weights, hidden)
-        loss = ((head(hidden) - targets) ** 2).mean()
-        loss.backward()
-        optimiser.step()
-        return float(loss.detach())
-
-    return {"GConvGRU": step}
+    arguments = x, y, np.asarray(graph.source), np.asarray(graph.weight), hidden_size
+    return {"GConvGRU": older_peer("gconvgru_step", *arguments)} if has_older_python() else {}
 
 
 def compiled_cell(weights: Any, x: np.ndarray, y: np.ndarray, bfloat16: bool) -> Rivals:

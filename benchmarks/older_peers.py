@@ -1,4 +1,4 @@
-"""tick and intensify, whose newest releases have no build for Python 3.15.
+"""tick, intensify and GConvGRU, whose newest releases do not run on Python 3.15.
 
 This file runs as a program in their own environment, so it keeps to Python 3.12 and imports nothing of jaxproc's.
 It reads pickled requests on standard input, and answers each on standard output.
@@ -7,6 +7,7 @@ It reads pickled requests on standard input, and answers each on standard output
 import pickle
 import sys
 from collections.abc import Callable
+from unittest.mock import MagicMock
 
 import numpy as np
 from intensify import ExponentialKernel, MLEInference, MultivariateHawkes, UnivariateHawkes
@@ -37,6 +38,43 @@ def intensify_simulation(baseline: np.ndarray, adjacency: np.ndarray, decay: flo
     if len(baseline) == 1:
         return lambda: len(branching_simulation(process, end, 1))
     return lambda: sum(map(len, branching_simulation_multivariate(process, end, 1)))
+
+
+def gconvgru_step(
+    x: np.ndarray, y: np.ndarray, source: np.ndarray, weight: np.ndarray, hidden_size: int
+) -> Callable[[], float]:
+    import torch
+
+    # Only other models need TorchScript, which PyTorch no longer has, and the compiled torch_sparse.
+    torch.jit.script = lambda cls: cls
+    import torch_geometric  # noqa: F401  # it must load first, and not see the stand-in
+
+    sys.modules.setdefault("torch_sparse", MagicMock())
+    from torch_geometric_temporal.nn.recurrent import GConvGRU
+
+    cell = GConvGRU(x.shape[-1], hidden_size, K=2)
+    batch, steps, nodes, features = x.shape
+    ends = np.stack([source.ravel(), np.arange(nodes).repeat(source.shape[1])])
+    edges = torch.tensor(np.hstack([ends + copy * nodes for copy in range(batch)]))
+    weights = torch.tensor(np.tile(weight.ravel(), batch))
+    inputs, targets = (
+        torch.tensor(x.swapaxes(0, 1).reshape(steps, -1, features)),
+        torch.tensor(y.reshape(batch * nodes, -1)),
+    )
+    head = torch.nn.Linear(hidden_size, y.shape[-1])
+    optimiser = torch.optim.Adam([*cell.parameters(), *head.parameters()], 1e-3)
+
+    def step() -> float:
+        optimiser.zero_grad()
+        hidden = None
+        for now in inputs:
+            hidden = cell(now, edges, weights, hidden)
+        loss = ((head(hidden) - targets) ** 2).mean()
+        loss.backward()
+        optimiser.step()
+        return float(loss.detach())
+
+    return step
 
 
 def _process(baseline: np.ndarray, adjacency: np.ndarray, decay: float) -> UnivariateHawkes | MultivariateHawkes:
