@@ -49,6 +49,7 @@ def _training_step(mesh: Any) -> Job:
 def _on_devices(build: Build, count: int) -> Job:
     if count > jax.device_count():
         raise Unavailable(f"there are not {count} devices; JAX_NUM_CPU_DEVICES=4 makes four of a CPU")
+    alone: Any
     job, alone = build(jax.sharding.Mesh(jax.devices()[:count], "data") if count > 1 else None), build(None)
     job.rivals = {"one device": alone.through or partial(jax.jit(alone.kernel), *jax.device_put(alone.arguments))}
     job.agree, job.compiled = partial(require_close, tolerance=2e-3), [*job.rivals]

@@ -34,7 +34,7 @@ def fit(options: argparse.Namespace) -> None:
     )
     with table.naming_lines():
         frame = _frame(table, options, unix)
-        window = {edge: _window_edge(table, options, edge, unix) for edge in ("start", "end", "since")}
+        window: dict[str, Any] = {edge: _window_edge(table, options, edge, unix) for edge in ("start", "end", "since")}
         model.fit(frame, **roles, **window, region=region, time_unit=options.time_unit)
 
     cells = {name: frame[name] if name == options.time else table.text(name) for name in names}

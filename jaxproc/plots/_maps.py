@@ -27,7 +27,9 @@ def background_map(model: HawkesProcess, *, ax: Axes | None = None) -> Axes:
     """
     ax, outline = _map_of(model, ax, "Background")
     x, y = (np.linspace(*ends, _PIXELS) for ends in zip(outline.min(0), outline.max(0), strict=True))
-    density = model.background_density(np.stack(np.meshgrid(x, y), -1).reshape(-1, 2)).reshape(_PIXELS, _PIXELS)
+    pixels = np.reshape(np.meshgrid(x, y), (2, -1))
+    points = {"longitude": pixels[0], "latitude": pixels[1]} if model.distance_unit_ else pixels.T
+    density = model.background_density(points).reshape(_PIXELS, _PIXELS)
     _shade(ax, x, y, density, f"share of the background per {'km²' if model.distance_unit_ else 'unit area'}")
     return ax
 

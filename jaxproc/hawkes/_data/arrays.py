@@ -14,14 +14,16 @@ from jaxproc._core.distribution.shards import Shards
 from jaxproc._core.inputs.checks import require, require_length
 from jaxproc._core.inputs.labels import encode, is_missing
 from jaxproc._core.types import Label, Matrix, MatrixLike, float_dtype
+from jaxproc.hawkes._data.coordinates import Coords, are_degrees, names_of, read_coords
 from jaxproc.hawkes._data.event_log import EventLog
-from jaxproc.hawkes._data.geography import Geography, checked_coords
+from jaxproc.hawkes._data.geography import Geography
 from jaxproc.hawkes._data.processes import aligned_across, log_of
 from jaxproc.hawkes._data.times import SECONDS, as_times, elapsed
 from jaxproc.hawkes._model.events import Events, Labels, Schedule, Times
 from jaxproc.hawkes._model.marks import MarkMeasure, cosine_marks
 
 MAX_TYPES = 10_000
+NO_PLACES_FOR_REGION = "a region is for events with places; give coords too"
 
 type Column = npt.ArrayLike | None
 """A value for each event, if there is one."""
@@ -43,9 +45,9 @@ def as_events(
     sequences: Column = None,
     similarity: Literal["dot", "cosine"] = "dot",
     time_unit: str | None = None,
-    coords: npt.ArrayLike | None = None,
+    coords: Coords | None = None,
     degrees: bool = False,
-    region: npt.ArrayLike | None = None,
+    region: Coords | None = None,
     edge_correction: bool = True,
     magnitudes: Column = None,
     since: Times | None = None,
@@ -66,10 +68,11 @@ def as_events(
         sequences: For independent sequences, the one that each event belongs to.
         similarity: "cosine" takes signed marks, such as embeddings, through `cosine_marks`.
         time_unit: The unit that datetimes are measured in, "day" by default. Numbers are taken to be in it.
-        coords: (events, 2) places in a plane, on one scale. NaN is an unknown place.
-        degrees: Whether `coords` and `region` are longitudes and latitudes, in that order. Distances are then in km.
-        region: (corners, 2): the polygon in which events were observed. Those outside it excite, and are not scored.
-            By default it is about the convex hull of the places.
+        coords: (events, 2) places in a plane, on one scale. NaN is an unknown place. In a frame, columns whose
+            names say latitude and longitude are degrees.
+        degrees: Whether other `coords` are longitudes and latitudes, in that order. Distances are then in km.
+        region: The corners, like `coords`, of the polygon in which events were observed. Those outside it excite, and
+            are not scored. By default it is about the convex hull of the places.
         edge_correction: False integrates each event's effect over the whole plane, and not only over the region.
         magnitudes: (events,), on a logarithmic scale.
         since: Events before this time are history: they excite, and are not scored.
@@ -88,7 +91,11 @@ def as_events(
     with shards.processes.together():
         options = n_types, mark_measure, sequences, similarity, time_unit
         log = read_events(times, types, marks, sizes, start, end, *options)
-        log = with_magnitudes(with_coords(log, coords, degrees, region, edge_correction), magnitudes)
+        if coords is not None:
+            log = with_coords(log, coords, names_of(coords), degrees or are_degrees(names_of(coords)), region)
+        elif region is not None:
+            raise ValueError(NO_PLACES_FOR_REGION)
+        log = with_magnitudes(log, magnitudes).with_geography(edge_correction=edge_correction)
         return aligned_across(log, shards.processes).since(since).to_events(shards=shards)
 
 
@@ -200,22 +207,15 @@ def read_events(
 
 
 def with_coords(
-    log: EventLog,
-    coords: npt.ArrayLike | None,
-    degrees: bool,
-    region: npt.ArrayLike | Geography | None,
-    edge_correction: bool,
+    log: EventLog, table: Coords, names: Sequence[str], degrees: bool, region: Coords | Geography | None
 ) -> EventLog:
-    """`coords` are in the caller's row order. A `Geography` as the region is taken as it is."""
-    if coords is None:
-        if region is not None:
-            raise ValueError("a region is for events with places; give coords too")
-        return log
-    require_length(coords := checked_coords(coords, degrees), "coords", len(log))
-    geography = region if isinstance(region, Geography) else Geography.of(coords, degrees, region, edge_correction)
-    if not isinstance(region, Geography) and not geography.observes(coords[~np.isnan(coords[:, 0])]).any():
-        raise ValueError("no event lies in the region; are its two columns in the order of the events' coordinates?")
-    return replace(log, coords=coords[log.rows]).with_labels(geography=geography)
+    """The table is in the caller's row order. A `Geography` as the region is taken as it is."""
+    require_length(coords := read_coords(table, names, degrees), "coords", len(log))
+    if not isinstance(region, Geography):
+        region = Geography.of(
+            coords, degrees, None if region is None else read_coords(region, names, degrees, "region"), True
+        )
+    return replace(log, coords=coords[log.rows]).with_labels(geography=region)
 
 
 def with_magnitudes(log: EventLog, magnitudes: Column) -> EventLog:

@@ -31,16 +31,20 @@ _FIRST_HELD_OUT, _MOST_HELD_OUT = 5, 50_000
 _WIDTHS = (2, 0.7), (2, 1.4), (8, 1), (24, 1), (24, 3), (24, 8)
 _NEIGHBOURS = 64
 
+# So many times the range. With these the map can do all that a slow triggering kernel could, in its place.
+_FIXED_WIDTHS = 0.5, 1.5
+
 # The map must gain this much in ℓ. It drops any density with less than this share, but for the uniform.
 _LEAST_GAIN, _LEAST_SHARE = 8.0, 0.005
 
 
 class Intensities(NamedTuple):
-    """The terms of λᵢ = background·density + excited."""
+    """The terms of λᵢ = background·density + excited, and how far the last reaches."""
 
     background: np.ndarray
     density: np.ndarray
     excited: np.ndarray
+    range: float
 
 
 class Region(Protocol):
@@ -67,8 +71,10 @@ class BackgroundMap:
     """Each centre's, as in `Places`."""
     area: float
     resolution: float
+    fixed_widths: np.ndarray
+    """The same for every centre."""
     shares: np.ndarray
-    """Of the uniform density, of the addresses, and of each width."""
+    """Of the uniform density, of the addresses, of each of `_WIDTHS`, and of each fixed one."""
 
     def density(self, points: np.ndarray, times: np.ndarray | None = None) -> np.ndarray:
         """u at each point. With times, each leaves out its own fold."""
@@ -104,6 +110,7 @@ class BackgroundMap:
         reached = np.cumsum(weights[neighbours], 1) / self.weights.mean()
         last = {count: np.minimum((reached < count).sum(1), reached.shape[1] - 1) for count, _ in _WIDTHS}
         widths = [factor * distances[np.arange(len(weights)), last[count]] for count, factor in _WIDTHS]
+        widths += [np.full(len(weights), width) for width in self.fixed_widths]
         # On rounded coordinates, a narrower kernel would sum to more than 1.
         return np.column_stack(widths).clip(2 * self.resolution) ** 2
 
@@ -153,13 +160,17 @@ def best_map(
     rows, weights = _choose_centres(weights * ~np.isnan(points[:, 0]))
     if len(rows) < 2 * _FOLDS:
         return None
-    edges, centres, uniform = _fold_edges(times, np.sort(times[rows])), points[rows], np.eye(2 + len(_WIDTHS))[0]
-    outline = region.boundary(centres), region.area, region.resolution
-    draft = BackgroundMap(centres, weights, _folds(edges, times[rows]), edges, *outline, 1 + 0 * uniform)
+    edges, centres, uniform = (
+        _fold_edges(times, np.sort(times[rows])),
+        points[rows],
+        np.eye(2 + len(_WIDTHS) + len(_FIXED_WIDTHS))[0],
+    )
+    outline = region.boundary(centres), region.area, region.resolution, now.range * np.array(_FIXED_WIDTHS)
+    draft = BackgroundMap(centres, weights, _folds(edges, times[rows]), edges, *outline, np.ones(len(uniform)))
 
     held_out = np.flatnonzero((folds := _folds(edges, times)) >= _FIRST_HELD_OUT)
     held_out = held_out[:: 1 + len(held_out) // _MOST_HELD_OUT]
-    background, density, excited = (column[held_out] for column in now)
+    background, density, excited = (column[held_out] for column in now[:3])
     # Each term over the number of these events that it now explains is a density, and their weights are fitted afresh.
     children = (excited / (background * density + excited)).sum()
     components = draft.components(points[held_out], folds[held_out], np.less)

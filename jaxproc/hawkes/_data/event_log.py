@@ -337,7 +337,7 @@ def _coords_of(places: Places, present: np.ndarray, labels: Labels) -> tuple[np.
     known = present if places.known is None else present & places.known
     points = np.where(known[:, None], np.asarray(places.points, float), np.nan)
     if labels.geography is not None:
-        return labels.geography.coords(points), labels
+        return labels.geography.projection.coords(points), labels
     if points.shape[1] != 2:
         raise ValueError("these events lost their projection in a JAX transformation; pass the originals")
     return points, replace(labels, geography=Geography.of(points, False, None, True))

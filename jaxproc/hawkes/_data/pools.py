@@ -12,6 +12,9 @@ from jaxproc.hawkes._model.events import Events
 from jaxproc.hawkes._simulation.mark_sampling import MarkPool, SparseCategorical
 from jaxproc.hawkes._simulation.place_sampling import GutenbergRichter, PlacePool
 
+# What magnitudes may be rounded to, and how many quantiles stand for those below completeness.
+_STEPS, _SMALLER = (1.0, 0.5, 0.1, 0.05, 0.01), 16
+
 
 def mark_pool(events: Events, history: Events | None = None) -> MarkPool:
     """Prepare, on the host, to simulate with the marks and sizes of observed events.
@@ -90,16 +93,20 @@ def pool_of(geography: Geography, dtype: np.dtype) -> PlacePool:
 
 
 def fit_magnitudes(log: EventLog) -> GutenbergRichter | None:
-    """By maximum likelihood (Aki 1965; Tinti and Mulargia 1987). It ends one mean excess above the greatest."""
+    """By maximum likelihood (Aki 1965; Tinti and Mulargia 1987), from just above the commonest magnitude."""
     if log.magnitudes is None:
         return None
-    least, magnitudes = log.labels.least_magnitude or 0.0, log.magnitudes[log.times < np.inf]
-    excess = float(log.magnitudes[log.scored].mean() - least)
-    steps = [
-        step
-        for step in (1, 0.5, 0.1, 0.05, 0.01)
-        if np.allclose((magnitudes - least + step / 2) % step, step / 2, 0, 1e-5)
-    ]
-    step = float(steps[0]) if steps else 0.0
+    magnitudes, least = np.sort(log.magnitudes[log.scored]), log.labels.least_magnitude or 0.0
+    offsets = magnitudes - magnitudes[0]
+    step = next((step for step in _STEPS if np.allclose((offsets + step / 2) % step, step / 2, 0, 1e-5)), 0.0)
+    # The fullest window starts at the least magnitude if the catalogue is complete, and otherwise near its peak.
+    ends = np.searchsorted(magnitudes, magnitudes + max(step / 2, magnitudes.std() / 2), "right")
+    fullest = int(np.argmax(ends - np.searchsorted(magnitudes, magnitudes - 1e-5)))
+    first = 0 if fullest == 0 else int(np.searchsorted(magnitudes, magnitudes[(fullest + ends[fullest]) // 2] - 1e-5))
+    excess, complete = float(magnitudes[first:].mean() - magnitudes[first]), float(magnitudes[first])
     rate = np.inf if excess < 1e-9 else np.log1p(step / excess) / step if step else 1 / excess
-    return GutenbergRichter(float(rate / np.log(10)), least, float(magnitudes.max() + excess), step)
+    greatest = float(log.magnitudes[log.times < np.inf].max() + excess)
+    smaller = magnitudes[((np.arange(_SMALLER) + 0.5) * first / _SMALLER).astype(int)].tolist() if first else []
+    return GutenbergRichter(
+        float(rate / np.log(10)), least, greatest, step, complete, first / len(magnitudes), tuple(smaller)
+    )

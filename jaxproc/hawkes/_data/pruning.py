@@ -1,28 +1,28 @@
 """Which pairs of events a sum need visit, after Barnes and Hut.
 
-Events are sorted into a k-d tree in time and space, whose leaves are tiles. Each node is also a tile: a weighted sample
-of its events, one from each of 64 compact parts. A tile of children meets a node's sample if all of the node can
-add only a small share to any of their intensities, skips it if that share is negligible, and otherwise goes on to its
-two halves. Sampling has no bias, so it serves types, marks and magnitudes alike.
+Events are sorted into a k-d tree in time and space. A tile of children meets a node's sample if all of the node can add
+only a small share to any of their intensities, skips it if that share is negligible, and otherwise goes on to its two
+halves. Sampling has no bias, so it serves types, marks and magnitudes alike.
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxproc._core.arrays.padding import padded
 from jaxproc._core.distribution.shards import ONE_DEVICE
+from jaxproc.hawkes._data.kd_tree import KDTree, Nodes
 from jaxproc.hawkes._model.events import Events, TilePairs
-from jaxproc.hawkes._model.likelihood import intensities
+from jaxproc.hawkes._model.likelihood import density_of, intensities
 from jaxproc.hawkes._model.marks import norms
-from jaxproc.hawkes._model.pairs import TILE
-from jaxproc.hawkes._model.space import AnyParams, align_in_space, is_spatial, productivities, squared_scales
+from jaxproc.hawkes._model.space import AnyParams, SpaceTimeParams, align_in_space, productivities, squared_scales
 from jaxproc.hawkes._model.triggering import mixture_of
 
 # With so few events, every pair is visited.
-FEW_EVENTS = 1024
+_FEW_EVENTS = 1024
 
 # A node is sampled if a bound on its share of an intensity is below the first, and skipped if below that times the
 # second. These are for 20,000 events. With more, errors average out further. The bounds are loose.
@@ -31,29 +31,23 @@ _POOLED, _SKIPPED = 0.3, 1e-5
 # Bounds hold for lags and distances that are so many times longer, so that a fit can move without pruning again.
 _SLACK = 1.3
 
+# They also hold for this many children an event. With no pairs at all, a fit could never leave A = 0.
+_LEAST_BRANCHING = 0.05
 
-class Reach(NamedTuple):
-    """What bounds each event's effect as a parent, and what it is measured against as a child."""
-
-    strengths: np.ndarray
-    scales: np.ndarray
-    sensitivities: np.ndarray
-    """The length of each scored event's mark."""
-    baselines: np.ndarray
-    decays: np.ndarray
-    heights: np.ndarray
-    """With the decays, a mixture that is at least A·g."""
+# The columns whose extremes the tree keeps.
+_TIME, _SCALE, _UNKNOWN, _PLACE = 0, 1, 2, np.s_[3:]
 
 
-@jax.jit
-def _reach(params: AnyParams, events: Events) -> Reach:
-    params, events = align_in_space(params, events)
-    lengths, (decays, weights) = norms(events.marks, len(events)), mixture_of(params.decay)
-    sizes = events.present * (1 if events.sizes is None else events.sizes) * productivities(params, events.magnitudes)
-    scales = squared_scales(params, events.magnitudes) * (0 * sizes + 1) if is_spatial(params) else sizes
-    heights = decays * (1 if weights is None else weights) * params.adjacency.max((1, 2))
-    baselines = params.baseline[events.types, 0 if events.cells is None else events.cells]
-    return Reach(sizes * lengths, scales, events.mask * lengths, baselines, decays, heights)  # type: ignore[arg-type]
+class _Factors(NamedTuple):
+    """h[i,j]/u[i] is at most lengths[i]·strengths[j]·Σ heights·exp(−decays·lag)·f/densities[i]."""
+
+    lengths: Any
+    strengths: Any
+    heights: Any
+    decays: Any
+    scales: Any
+    densities: Any
+    baselines: Any
 
 
 def prune(params: AnyParams, events: Events) -> Events:
@@ -75,131 +69,100 @@ def prune(params: AnyParams, events: Events) -> Events:
 def with_pairs(params: AnyParams, events: Events, rates: np.ndarray | None = None, spare: bool = True) -> Events:
     """`rates` are a guess of λᵢ/u(xᵢ). A `spare` list has room for others, so that compiled code serves again."""
     events.shards.processes.require_alone("events")
-    if len(events) <= FEW_EVENTS:
+    if len(events) <= _FEW_EVENTS:
         return events
-    host = jax.device_get(replace(events, pairs=None))
-    tree = _Tree(params, host, jax.device_get(_reach(jax.device_get(params), replace(host, shards=ONE_DEVICE))))
+    bounds = _Bounds(*jax.device_get((SpaceTimeParams(*params), replace(events, pairs=None, shards=ONE_DEVICE))))
+    tree, baselines = bounds.tree, bounds.factors.baselines
     pooled = _POOLED * min(len(tree.order) / 20_000, 10) ** 0.5
 
     def listed(rates: np.ndarray, pooled: float) -> Events:
-        numbers, capacity = tree.meetings(rates, pooled), tree.n_leaves * min(tree.n_leaves, 256)
-        size = max(capacity, 1 << len(numbers).bit_length()) if spare else max(len(numbers), 1)
-        numbers, count = padded(numbers, size, tree.unused, np.int32), np.int32(len(numbers))
-        pairs = TilePairs(tree.rows, tree.weights.astype(events.dtype), numbers, count if spare else None)  # type: ignore[arg-type]
-        return replace(events, pairs=events.shards.replicate(pairs) if events.shards else jax.device_put(pairs))
+        numbers, usual = bounds.meetings(rates, pooled), tree.n_leaves * min(tree.n_leaves, 256)
+        size = max(usual, 1 << len(numbers).bit_length()) if spare else max(len(numbers), 1)
+        table = padded(numbers, size, [tree.n_leaves - 1, len(tree.rows) - 1], np.int32)
+        fields: Any = tree.rows, tree.weights.astype(events.dtype), table, np.int32(len(numbers)) if spare else None
+        return replace(events, pairs=events.shards.join([TilePairs(*fields)]))
 
     if rates is None:  # a rough list gives the rates that a close one needs
-        rates = np.asarray(intensities(params, listed(tree.reach.baselines, 30 * pooled))) / tree.densities
-    return listed(np.maximum(rates / 2, tree.reach.baselines), pooled)
+        rates = np.asarray(intensities(params, listed(baselines, 30 * pooled))) / bounds.factors.densities
+    return listed(np.maximum(rates / 2, baselines), pooled)
 
 
-class _Tree:
-    def __init__(self, params: AnyParams, events: Events, reach: Reach) -> None:
-        self.reach, self.n_leaves, places = (
-            reach,
-            -(-len(events) // TILE),
-            events.places if is_spatial(params) else None,
-        )
-        self.tail = float(params.tail) if places else None  # type: ignore[union-attr]
-        self.densities = np.asarray(places.density) if places else np.ones(len(events))
-        # Sequences lie end to end, further apart than any is long.
+@jax.jit
+def _factors(params: SpaceTimeParams, events: Events) -> _Factors:
+    params, events = align_in_space(params, events)
+    lengths, (decays, weights) = norms(events.marks, len(events)), mixture_of(params.decay)
+    sizes = events.present * productivities(params, events.magnitudes, events.places)
+    sizes = sizes if events.sizes is None else sizes * events.sizes
+    least = _LEAST_BRANCHING * events.present.sum() / jnp.maximum((sizes * lengths**2).sum(), 1e-30)
+    return _Factors(
+        lengths=events.mask * lengths,
+        strengths=sizes * lengths,
+        heights=decays * (1 if weights is None else weights) * jnp.maximum(params.adjacency.max((1, 2)), least),
+        decays=decays,
+        scales=jnp.broadcast_to(1 if params.range is None else squared_scales(params, events.magnitudes), len(events)),
+        densities=density_of(params, events),
+        baselines=params.baseline[events.types, 0 if events.cells is None else events.cells],
+    )
+
+
+class _Bounds:
+    """The most that a node of parents can add to a leaf of children."""
+
+    def __init__(self, params: SpaceTimeParams, events: Events) -> None:
+        self.params, self.factors = params, jax.tree.map(lambda part: np.asarray(part, float), _factors(params, events))
         times = np.add(events.clock.high, events.clock.low, dtype=float)
         self.longest = np.ptp(times)
-        times += 3 * self.longest * (0 if events.clock.sequence is None else events.clock.sequence)
-        known = np.ones(len(events), bool) if not places or places.known is None else np.asarray(places.known)
-        points = np.where(known[:, None], places.points, np.nan) if places else np.zeros((len(events), 0))
-        # An address has a mass of its own, which no density bounds.
-        self.same_address = bool(places) and params.repeat_share is not None  # type: ignore[union-attr]
-        lag, distance = self._typical_lag(), float(params.range) if places else 1.0  # type: ignore[union-attr]
-        scaled = np.c_[times / lag, np.nan_to_num(points, nan=2 * np.nanmax(np.abs(points), initial=0)) / distance]
-        self.order = _k_d_order(scaled, np.flatnonzero(events.present))
+        if events.clock.sequence is not None:  # they lie end to end, further apart than any is long
+            times += 3 * self.longest * events.clock.sequence
+        points, unknown = np.zeros((len(events), 0)), np.zeros(len(events), bool)
+        if params.range is not None and events.places is not None:
+            unknown = unknown if events.places.known is None else ~np.asarray(events.places.known)
+            points = np.where(unknown[:, None], np.nan, events.places.points)
 
-        def by_leaf(values: np.ndarray, fill: float) -> np.ndarray:
-            return padded(values[self.order], self.n_leaves * TILE, fill, float).reshape(-1, TILE, *values.shape[1:])
-
-        # Each node's least and greatest time, place and scale; its strength; and whether a place is unknown.
-        leaves = by_leaf(np.c_[times, points, reach.scales], np.nan)
-        nodes = [
-            (
-                np.fmin.reduce(leaves, 1),
-                np.fmax.reduce(leaves, 1),
-                by_leaf(reach.strengths, 0).sum(1),
-                by_leaf(~known, 0).max(1),
-            )
-        ]
-        while len(nodes[-1][0]) > 1:
-            halves = np.arange(0, len(nodes[-1][0]), 2)
-            nodes.append(
-                tuple(
-                    join.reduceat(part, halves)
-                    for join, part in zip((np.fmin, np.fmax, np.add, np.maximum), nodes[-1], strict=True)
-                )
-            )  # type: ignore[arg-type]
-        self.nodes, self.by_leaf = nodes, by_leaf
-        self.firsts = np.cumsum([0, *(len(level[0]) for level in nodes)])
-        self.rows, self.weights = _samples(self.order, reach.strengths.astype(float), self.n_leaves, len(nodes))
-        self.unused = np.array([self.n_leaves - 1, len(self.rows) - 1])
-
-    def _typical_lag(self) -> float:
-        """The median of the lags that fit in the window."""
-        lags = self.longest * np.geomspace(1e-9, 1, 60)
-        masses = -np.expm1(-lags[:, None] * self.reach.decays) @ (self.reach.heights / self.reach.decays)
-        return lags[np.searchsorted(masses, masses[-1] / 2)]
+        # g's bound at lags on a grid. Time is measured in median lags and space in ranges, so that leaves are round.
+        self.log_lags = np.log(self.longest) + np.linspace(-25, 0, 400)
+        exponents = np.exp(self.log_lags)[:, None] * self.factors.decays
+        self.heights = np.exp(-exponents / _SLACK) @ self.factors.heights
+        masses = -np.expm1(-exponents) @ (self.factors.heights / self.factors.decays)
+        lag = np.exp(self.log_lags[np.searchsorted(masses, masses[-1] / 2)])
+        apart = np.nan_to_num(points, nan=2 * np.nanmax(np.abs(points), initial=0)) / (params.range or 1)
+        columns = np.c_[times, self.factors.scales, unknown, points]
+        self.tree = KDTree.of(
+            np.c_[times / lag, apart], columns, self.factors.strengths, np.flatnonzero(events.present)
+        )
 
     def meetings(self, rates: np.ndarray, pooled: float) -> np.ndarray:
         """(pairs, 2) numbers of tiles, in the children's order."""
-        per_rate = self.reach.sensitivities / np.maximum(rates, 1e-30)
-        per_effect, per_intensity = (self.by_leaf(values, 0).max(1) for values in (per_rate, per_rate / self.densities))
-        log_lags = np.log(self.longest) + np.linspace(-25, 0, 400)
-        heights = np.exp(-np.exp(log_lags)[:, None] * self.reach.decays.astype(float) / _SLACK) @ self.reach.heights
-        (child_low, child_high, _, child_unknown), found = self.nodes[0], []
-        children = np.flatnonzero(per_effect > 0)
+        tree, per_rate, found = self.tree, self.factors.lengths / np.maximum(rates, 1e-30), []
+        sensitivities = np.c_[tree.largest_by_leaf(per_rate), tree.largest_by_leaf(per_rate / self.factors.densities)]
+        children = np.flatnonzero(sensitivities[:, 0] > 0)
         parents = 0 * children
-        for level in reversed(range(len(self.nodes))):
-            low, high, strengths, unknown = (part[parents] for part in self.nodes[level])
-            gaps = np.fmax(np.fmax(child_low[children] - high, low - child_high[children]), 0)
-            possible = (low[:, 0] < child_high[children, 0]) & (gaps[:, 0] <= self.longest)
-            shares = strengths * np.interp(np.log(gaps[:, 0] + 1e-300), log_lags, heights, self.reach.heights.sum())
-            if self.tail is None:
-                shares *= per_effect[children]
-            else:
-                squared = (gaps[:, 1:-1] ** 2).sum(1) / _SLACK**2
-                scales = np.clip(self.tail * squared, low[:, -1], high[:, -1])
-                spread = (
-                    self.tail / (np.pi * scales) * (1 + squared / scales) ** -(1 + self.tail) * per_intensity[children]
-                )
-                spread[self.same_address & (squared == 0)] = 1e30
-                shares *= np.maximum(spread, per_effect[children] * np.maximum(unknown, child_unknown[children]))
-            wanted = possible & (shares > _SKIPPED * pooled)
+        for level in reversed(range(len(tree.levels))):
+            ends = [
+                Nodes(*(part[rows] for part in tree.levels[own])) for own, rows in [(0, children), (level, parents)]
+            ]
+            shares = self._shares(*ends, sensitivities[children])
+            wanted = shares > _SKIPPED * pooled
             meets = wanted & ((shares < pooled) | (level == 0))
-            found.append(np.c_[children[meets], self.firsts[level] + parents[meets]])
+            found.append(np.c_[children[meets], tree.first_tile(level) + parents[meets]])
             halves = (2 * parents[wanted & ~meets, None] + np.arange(2)).ravel()
-            exist = halves < len(self.nodes[level - 1][0])
+            exist = halves < len(tree.levels[level - 1].strength)
             children, parents = np.repeat(children[wanted & ~meets], 2)[exist], halves[exist]
         numbers = np.concatenate(found)
         return numbers[np.argsort(numbers[:, 0], kind="stable")]
 
-
-def _k_d_order(points: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Each run of a power of two is sorted along its widest axis, from the whole down to runs of four."""
-    for bits in range((len(rows) - 1).bit_length(), 1, -1):
-        starts, run, at = np.arange(0, len(rows), 1 << bits), np.arange(len(rows)) >> bits, points[rows]
-        axes = (np.maximum.reduceat(at, starts) - np.minimum.reduceat(at, starts)).argmax(1)
-        keys = padded(at[np.arange(len(rows)), axes[run]], len(starts) << bits, np.inf).reshape(len(starts), -1)
-        rows = rows[(np.argsort(keys, 1) + starts[:, None]).ravel()[: len(rows)]]
-    return rows
-
-
-def _samples(order: np.ndarray, strengths: np.ndarray, n_leaves: int, n_levels: int) -> tuple[np.ndarray, np.ndarray]:
-    """Every node's tile, leaves first. Of two neighbours, one goes up a level, by its strength, and stands for both."""
-    rng, rows = np.random.default_rng(0), padded(order, n_leaves * TILE)
-    weights = (np.arange(len(rows)) < len(order)).astype(float)
-    levels = [(rows, weights)]
-    for _ in range(1, n_levels):
-        rows, weights = (np.pad(part, (0, len(rows) % (2 * TILE))).reshape(-1, 2) for part in (rows, weights))
-        masses = weights * strengths[rows]
-        rows = np.where(rng.random(len(rows)) * masses.sum(1) < masses[:, 0], *rows.T)
-        weights = masses.sum(1) / np.maximum(strengths[rows], 1e-300)
-        levels.append((rows, weights))
-    rows, weights = (np.pad(np.concatenate(part), (0, TILE)).reshape(-1, TILE) for part in zip(*levels, strict=True))
-    return rows.astype(np.int32), weights
+    def _shares(self, children: Nodes, parents: Nodes, sensitivities: np.ndarray) -> np.ndarray:
+        """`sensitivities` are the children's largest mark length over λ/u, and over λ."""
+        gaps = np.fmax(np.fmax(children.lowest - parents.highest, parents.lowest - children.highest), 0)
+        possible = (parents.lowest[:, _TIME] < children.highest[:, _TIME]) & (gaps[:, _TIME] <= self.longest)
+        heights = np.interp(np.log(gaps[:, _TIME] + 1e-300), self.log_lags, self.heights, self.factors.heights.sum())
+        in_space = sensitivities[:, 0]
+        if self.params.range is not None:
+            squared, tail = (gaps[:, _PLACE] ** 2).sum(1) / _SLACK**2, float(self.params.tail)
+            scales = np.clip(tail * squared, parents.lowest[:, _SCALE], parents.highest[:, _SCALE])  # where f peaks
+            spread = tail / (np.pi * scales) * (1 + squared / scales) ** -(1 + tail) * sensitivities[:, 1]
+            if self.params.repeat_share is not None:  # an address has a mass of its own, which no density bounds
+                spread[squared == 0] = 1e30
+            unknown = np.maximum(children.highest[:, _UNKNOWN], parents.highest[:, _UNKNOWN])
+            in_space = np.maximum(spread, in_space * unknown)
+        return np.where(possible, parents.strength * heights * in_space, 0)

@@ -18,6 +18,7 @@ from jaxproc.hawkes._data.frames import Columns, EventsLike, as_log, is_prepared
 from jaxproc.hawkes._data.pools import fit_magnitudes
 from jaxproc.hawkes._data.processes import Diagnostics, local_shards
 from jaxproc.hawkes._data.pruning import with_pairs
+from jaxproc.hawkes._estimators.checks import warn_of_other_ground
 from jaxproc.hawkes._model.branching import spectral_radius
 from jaxproc.hawkes._model.events import Events
 from jaxproc.hawkes._model.space import AnyParams
@@ -86,9 +87,10 @@ class FittedProcess(Saveable):
             raise ValueError(f"the model has {training.n_types} types, so give each event's type, through as_events")
         log.require_like(training, "these events and the training events")
         log = log.with_types(training.n_types, training.labels.type_names)
-        return replace(log, dtype=training.dtype).with_labels(
-            **{name: getattr(training.labels, name) for name in ("schedule", "geography", "least_magnitude")}
-        )
+        kept = {name: getattr(training.labels, name) for name in ("schedule", "geography", "least_magnitude")}
+        log = replace(log, dtype=training.dtype).with_labels(**kept)
+        warn_of_other_ground(log, training)
+        return log
 
 
 def to_numpy(tree: PyTree) -> PyTree:

@@ -65,7 +65,7 @@ def has_negative_weight(decay: object) -> bool:
 
 def tapered(kernel: TriggeringKernel) -> TaperedPowerLaw | None:
     """A power law with its held parameters, and a taper to learn."""
-    return TaperedPowerLaw(*kernel) if isinstance(kernel, PowerLaw) else None
+    return TaperedPowerLaw(kernel.scale, kernel.exponent, None) if isinstance(kernel, PowerLaw) else None
 
 
 def checked_constraints(
@@ -127,3 +127,20 @@ def check_fittable(log: EventLog, processes: Processes) -> int:
             stacklevel=3,
         )
     return n_events
+
+
+def warn_of_other_ground(log: EventLog, training: EventLog) -> None:
+    """A few new events may well fall just outside a region that was drawn around the training ones."""
+    if log.coords is None or log.geography.given is not None:
+        return
+
+    def outside(events: EventLog) -> np.ndarray:
+        coords = np.asarray(events.coords)
+        return ~log.geography.contains(coords) & ~np.isnan(coords[:, 0])
+
+    if (count := outside(log).sum()) > 5 + 0.05 * len(log) and count / len(log) > 0.05 + outside(training).mean():
+        warnings.warn(
+            f"{count:,} of these {len(log):,} events lie outside the region that the model was fitted to, where it "
+            "knows no background. Fit with a region that holds them",
+            stacklevel=4,
+        )

@@ -31,10 +31,10 @@ class Estimate(NamedTuple):
 
 def key_figures(uncertainty: Covariance, events: Events, longest: float, level: float) -> dict[str, Estimate]:
     values, errors = jax.device_get(_with_errors(uncertainty, events, np.asarray(longest, events.dtype)))
-    excites = values[0] > 0
-    errors = np.where(excites | (np.arange(len(values)) == 1), errors, np.nan)
-    limits = values[:, None].astype(float) + errors[:, None] * ndtri((1 + level) / 2) * np.array([0, -1, 1])
-    limits[:, 0] = values
+    known, n_in_time = np.asarray(uncertainty.kernel_known), len(uncertainty.space.lowest)
+    identified = [values[0] > 0, True, known[:n_in_time].all(), known[n_in_time:][:1].all()][: len(values)]
+    half_widths = np.where(identified, errors, np.nan) * ndtri((1 + level) / 2)
+    limits = np.c_[values, values - half_widths, values + half_widths]
     with np.errstate(over="ignore"):
         figures = limits[0].clip(0), limits[1].clip(0, 1), *np.exp(limits[2:])
     names = "branching ratio", "background share", "lag", "range"
@@ -50,9 +50,8 @@ def _with_errors(uncertainty: Covariance, events: Events, longest: Array) -> tup
         logs = [_log_median_lag(params, longest), *([jnp.log(params.range)] if is_spatial(params) else [])]
         return jnp.stack([children / counts.sum(), immigrants / counts.sum(), *logs])
 
-    return figures(uncertainty.space.estimates(uncertainty.weights, uncertainty.position)), uncertainty.standard_error(
-        figures
-    )
+    estimates = uncertainty.space.estimates(uncertainty.weights, uncertainty.position)
+    return figures(estimates), uncertainty.standard_error(figures)
 
 
 def _log_median_lag(params: SpaceTimeParams, longest: Array) -> Array:
@@ -61,9 +60,8 @@ def _log_median_lag(params: SpaceTimeParams, longest: Array) -> Array:
     weights = params.adjacency.sum((1, 2)) + 1e-30 if weights is None else weights
 
     def excess(log_lag: Array) -> Array:
-        return (
-            weights / weights.sum() * (jnp.expm1(-decays * longest) / 2 - jnp.expm1(-decays * jnp.exp(log_lag)))
-        ).sum()
+        shares = jnp.expm1(-decays * longest) / 2 - jnp.expm1(-decays * jnp.exp(log_lag))
+        return (weights / weights.sum() * shares).sum()
 
     def halve(number: Array, low: Array) -> Array:
         middle = low + 20 * 0.5**number

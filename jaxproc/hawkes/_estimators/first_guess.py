@@ -69,16 +69,23 @@ def search_space(
     others = _other_coordinates(log, guess)
     start, origin, end, unit = np.array(list(others.values()), float).reshape(-1, 4).T
     span = np.r_[np.log(highest / lowest), (end - origin) / unit]
-    arrays: Any = [part.astype(log.dtype) for part in (lowest, span, origin, unit)]
+    arrays: dict[str, Any] = {"lowest": lowest, "span": span, "origin": origin, "unit": unit}
+    arrays = {name: array.astype(log.dtype) for name, array in arrays.items()}
     learned = tuple(np.flatnonzero([*(value is None for value in given), *(True for _ in others)]).tolist())
-    space = SpaceTimeSearch(*arrays[:2], jax.tree.map(lambda _: None, kernel), learned, *arrays[2:], tuple(others))
+    space = SpaceTimeSearch(**arrays, kernel=jax.tree.map(lambda _: None, kernel), learned=learned, names=tuple(others))
 
     if isinstance(guess.decay, TaperedPowerLaw):
-        scale, exponent, _ = guess.decay
-        starts = [np.log(kernel._replace(scale=scale, exponent=max(exponent, 1.01)).coordinates())]  # type: ignore[attr-defined]
+        law: Any = guess.decay
+        starts = [
+            np.log(
+                [1 / law.scale, law.exponent, 1 / law.taper]
+                if len(given) == 3
+                else [1 / law.scale, max(law.exponent - 1, 0.01)]
+            )
+        ]
     else:  # the coordinates are spread evenly over a wide range of decays, the first one fastest
         fractions, rates = np.arange(len(given), 0, -1) / (len(given) + 1), guess.decay * np.logspace(-2, 2, 5)
-        ends = [np.log(kernel.bounds(rate / 100, rate * 100)).T for rate in np.roll(rates, -2)]
+        ends = [np.log(np.array(kernel.bounds(rate / 100, rate * 100))).T for rate in np.roll(rates, -2)]
         starts = [low + fractions * (high - low) for low, high in ends]
     positions = [np.r_[logs - np.log(lowest), (start - origin) / unit] for logs in starts]
     return space, [position.clip(0, span).astype(log.dtype) for position in positions]
@@ -88,7 +95,7 @@ def without_taper(
     log: EventLog, like: SpaceTimeSearch, plain: TriggeringKernel, guess: SpaceTimeParams
 ) -> tuple[SpaceTimeSearch, list[np.ndarray]]:
     """A space of tapered laws, with the static parts of `like`, that has only the laws that `plain` allows."""
-    scale, exponent = cast(PowerLaw, plain)
+    scale, exponent = cast(PowerLaw, plain).scale, cast(PowerLaw, plain).exponent
     space, (start,) = search_space(log, TaperedPowerLaw(scale, exponent, 1e6 * _lags_seen(log)[1]), guess)
     lowest, span = np.array(space.lowest), np.array(space.span)
     if exponent is None:
@@ -107,8 +114,8 @@ def _other_coordinates(log: EventLog, guess: SpaceTimeParams) -> dict[str, _Coor
     found = {}
     if guess.range is not None:
         # A kernel as wide as the region could not be told from the background.
-        shortest, width = log.geography.resolution / 2, log.geography.area**0.5
-        found["range"] = _Coordinate(*np.log([guess.range, shortest, max(width / 3, 2 * shortest)]).tolist(), unit=1)
+        shortest, width = log.geography.resolution / 2, log.geography.width
+        found["range"] = _Coordinate(np.log(guess.range), np.log(shortest), np.log(max(width / 3, 2 * shortest)), 1)
         found["tail"] = _Coordinate(1 / guess.tail, 1 / 200, 5, unit=0.5)
     for name, limit in ("productivity", 30), ("range_growth", 20):
         if getattr(guess, name) is not None:  # exp(limit) is the most that two events may differ by

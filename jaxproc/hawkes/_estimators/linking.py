@@ -100,7 +100,7 @@ class Linking(FittedProcess):
         require_count(top, "top")
         require_memory(16 * len(data) ** 2, f"relating {len(log):,} events", "Use links or groups.")
         chances = np.tril(same_cluster(top_parents(self._state.params, data, _LIKELY_PARENTS)), -1).ravel()
-        count = min(int(top), np.count_nonzero(chances))
+        count = min(int(top), int(np.count_nonzero(chances)))
         best = np.argpartition(-chances, count)[:count]
         best = best[np.lexsort((best, -chances[best]))]
         return Links(log.rows[best // len(data)], log.rows[best % len(data)], chances[best].astype(float))

@@ -7,7 +7,6 @@ from typing import Any, Literal, cast
 
 import jax
 import numpy as np
-import numpy.typing as npt
 from jaxtyping import ArrayLike
 from scipy import stats
 from sklearn.exceptions import ConvergenceWarning
@@ -21,9 +20,9 @@ from jaxproc._core.model_files.schema import Fields, stored
 from jaxproc._core.types import Frame, Label
 from jaxproc._core.xla.code_space import make_room_for_code
 from jaxproc.hawkes._data.arrays import Bound
+from jaxproc.hawkes._data.coordinates import Coords, checked_names, read_coords
 from jaxproc.hawkes._data.encoder import MarkEncoder, Names
-from jaxproc.hawkes._data.frames import Columns, EventsLike, as_log, is_prepared, ordered_coords, shards_of
-from jaxproc.hawkes._data.geography import checked_coords
+from jaxproc.hawkes._data.frames import Columns, EventsLike, as_log, is_prepared, shards_of
 from jaxproc.hawkes._data.processes import aligned_across, kept_after_fit, local_shards, require_shared_marks
 from jaxproc.hawkes._data.times import as_times, elapsed, later
 from jaxproc.hawkes._estimators.base import to_numpy
@@ -163,7 +162,7 @@ class HawkesProcess(Linking, Forecasting):
         start: Bound = None,
         end: Bound = None,
         since: Times | None = None,
-        region: Frame | npt.ArrayLike | None = None,
+        region: Coords | None = None,
         time_unit: str | None = None,
     ) -> HawkesProcess:
         """Fit to events.
@@ -192,20 +191,19 @@ class HawkesProcess(Linking, Forecasting):
             kernel = checked_kernel(self.decay)
             require(self.solver in ("newton", "em"), self.solver, "solver", "is neither 'newton' nor 'em'")
             require(self.tol > 0, self.tol, "tol", "must be positive")
-            columns, axes = None, ordered_coords(coords)
+            columns, axes = None, checked_names(coords)
             if is_frame(events):
                 if time is None:
                     raise ValueError("name the frame's column of times, as in fit(frame, time='date')")
                 encoder = MarkEncoder(marks, text).fit(cast(Frame, events)) if marked else None
                 columns = Columns(time, type, size, sequence, encoder, axes, magnitude)
-                if region is not None and not is_frame(region) and axes and axes != tuple(coords):
-                    region = np.flip(region, -1)
             elif y is not None or marked or axes or any(n is not None for n in (time, type, size, sequence, magnitude)):
                 raise ValueError("column names are for a frame; give arrays of types, marks or places to as_events")
             listed = is_prepared(events) and not isinstance(events, Events)
             log = as_log(events, columns, start, end, time_unit, shards, region)
             log = aligned_across(log, shards.processes, listed).since(since)
-            log = log.with_geography(background=None, **{} if self.edge_correction else {"edge_correction": False})
+            log = log.with_geography(background=None, triggered_share=0.0)
+            log = log if self.edge_correction else log.with_geography(edge_correction=False)
             log = log if self.schedule is None else log.with_labels(schedule=self.schedule)
             n_events = check_fittable(log, shards.processes)
             make_room_for_code()
@@ -227,7 +225,7 @@ class HawkesProcess(Linking, Forecasting):
 
         self._columns, (self._log, self._diagnostics) = columns, kept_after_fit(log, state, data)
         self._events = None if shards or log.coords is not None else data
-        self._state, self._covariance = shards.one_copy((state._replace(tiling=None), uncertainty))
+        self._state, self._covariance = shards.one_copy((state._replace(tiling=None), uncertainty))  # type: ignore[arg-type]
         self.params_ = to_numpy(state.params)
         self.baseline_, self.adjacency_, self.decay_ = to_numpy(state.estimates[:3])
         self.log_likelihood_ = _exact_log_likelihood(state.params, data) if log_likelihood is None else log_likelihood
@@ -371,7 +369,7 @@ class HawkesProcess(Linking, Forecasting):
         names = sequence if labels.sequence_names is None else labels.sequence_names[sequence]
         table = {"time": times, "type": self.types_[log.types[order]], "sequence": names}
         if log.coords is not None:
-            table["x"], table["y"] = log.geography.unwrapped(log.coords[order]).T
+            table["x"], table["y"] = log.geography.projection.unwrapped(log.coords[order]).T
         return table if log.magnitudes is None else table | {"magnitude": log.magnitudes[order]}
 
     def score(
@@ -396,23 +394,20 @@ class HawkesProcess(Linking, Forecasting):
             log = log if since is None else log.split(since)[1]
         return _exact_log_likelihood(self._state.params, self._pruned(log.to_bucketed_events(shards)))
 
-    def background_density(self, points: Frame | npt.ArrayLike) -> np.ndarray:
+    def background_density(self, points: Coords) -> np.ndarray:
         """The background map u, which integrates to 1 over the region. Times `baseline_`, it is a rate per unit area.
 
         Args:
-            points: A frame with the columns of `coords`; or (points, 2), with longitude first if they are degrees.
+            points: A frame with the columns of `coords`; or (points, 2) in their order.
 
         Returns:
             (points,) per km², or per squared unit of the coordinates. It is 0 outside the region.
         """
         geography = self._training().geography
-        coords = self._columns.coords_in(points) if self._columns else points
-        coords = checked_coords(cast(npt.ArrayLike, coords), geography.degrees, "points")
-        places = geography.points(coords)
-        inside = geography.contains(places) if geography.given is None else geography.observes(coords)
-        return np.where(
-            np.isnan(coords[:, 0]), np.nan, inside * geography.density(np.where(inside[:, None], places, np.nan))
-        )
+        coords = read_coords(points, self._columns.coords if self._columns else (), geography.degrees, "points")
+        density, inside = np.where(np.isnan(coords[:, 0]), np.nan, 0), geography.contains(coords)
+        density[inside] = geography.density(geography.points(coords[inside]))
+        return density
 
     def residuals(self, events: EventsLike | None = None) -> np.ndarray:
         """Time-rescaled gaps, ∫ λᵤ dt since each event's predecessor of the same type u.

@@ -144,7 +144,7 @@ class Sampler:
             sizes=None if source.sizes is None else source.sizes[donors],
             marks=None if source.marks is None else source.marks[donors],
             rows=np.arange(count),
-            coords=events.places and source.geography.coords(events.places.points[:count].astype(float)),
+            coords=events.places and source.geography.projection.coords(events.places.points[:count].astype(float)),
             magnitudes=self.magnitudes and events.magnitudes[:count].astype(float) + self.magnitudes.least,
         ).with_labels(starts=source.labels.starts[:1], lengths=np.array([duration]), sequence_names=None)
         labels = log.labels
@@ -170,7 +170,7 @@ class Sampler:
         for counted, points, magnitudes in self._futures(draw, seed, history, sequence, horizon, paths):
             if self.magnitudes is not None:
                 counted = counted & (magnitudes + self.magnitudes.least > least - 1e-4)
-            yield history.geography.coords(points[counted])
+            yield history.geography.projection.coords(points[counted])
 
     def _futures(
         self,

@@ -2,6 +2,7 @@
 
 from jaxproc._core.model_files.schema import Schema, Schemas, stored
 from jaxproc.hawkes._data.background import BackgroundMap
+from jaxproc.hawkes._data.coordinates import Projection
 from jaxproc.hawkes._data.encoder import MarkEncoder
 from jaxproc.hawkes._data.event_log import EventLog
 from jaxproc.hawkes._data.frames import Columns
@@ -21,7 +22,9 @@ SCHEMAS: Schemas = {
     **KERNEL_SCHEMAS,
     **MarkEncoder._schemas,
     "MarkEncoder": MarkEncoder._schema(),
-    "BackgroundMap": Schema(BackgroundMap, stored("centres weights folds fold_edges boundary area resolution shares")),
+    "BackgroundMap": Schema(
+        BackgroundMap, stored("centres weights folds fold_edges boundary area resolution fixed_widths shares")
+    ),
     "Columns": Schema(Columns, stored("time type size sequence encoder coords magnitude")),
     "Constraints": Schema(Constraints, stored("baseline adjacency l1 l2")),
     "Covariance": Schema(
@@ -36,13 +39,16 @@ SCHEMAS: Schemas = {
         stored("params estimates objective status steps history space constraints tolerance best weights free"),
         unsaved=("tiling", "search", "last_shares", "best_solved"),  # a finished fit needs none, or makes it again
     ),
-    "Geography": Schema(Geography, stored("centre degrees ring given reach resolution edge_correction background")),
+    "Geography": Schema(
+        Geography, stored("projection ring given reach resolution edge_correction background triggered_share")
+    ),
     "Labels": Schema(
         Labels, stored("starts lengths time_unit type_names sequence_names schedule n_rows geography least_magnitude")
     ),
     "Params": Schema(Params, stored("baseline adjacency decay")),
     "Periodic": Schema(Periodic, stored("period cells")),
     "Piecewise": Schema(Piecewise, stored("breaks")),
+    "Projection": Schema(Projection, stored("centre degrees")),
     "SpaceTimeParams": Schema(
         SpaceTimeParams, stored("baseline adjacency decay range tail productivity range_growth repeat_share")
     ),

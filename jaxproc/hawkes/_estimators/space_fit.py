@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, Protocol, cast
 import jax
 import numpy as np
 
+from jaxproc._core.arrays.padding import padded
 from jaxproc._core.distribution.shard_maps import on_each_shard
 from jaxproc._core.loop import FitLoop, Status, Step
 from jaxproc._core.xla.backend import compile_together
@@ -76,7 +77,8 @@ class _Fit:
 
     def __init__(self, log: EventLog, events: Events, held: Constraints, tolerance: float) -> None:
         self.log, self.events, self.outline = log, events, in_outline(events)
-        self.held: Any = Constraints(*(None if given is None else np.asarray(given, events.dtype) for given in held))
+        arrays: Any = [None if given is None else np.asarray(given, events.dtype) for given in held]
+        self.held = Constraints(*arrays)
         self.scored, self.history = np.flatnonzero(log.scored), list[float]()
         self.noise = 20 * float(np.finfo(events.dtype).eps) * len(self.scored)
         self.rough = max(tolerance, 0.3, 1e-5 * len(self.scored))
@@ -94,6 +96,8 @@ class _Fit:
                 self._draw_map(rates[:, 0] / rates.sum(1))
                 if abs(self._objective() - before) < max(10 * self.rough, 0.002 * len(self.scored)):
                     break
+        if self.events.places is not None and self.events.places.known is not None:
+            yield from self._allow_for_unknown_places()
         if with_taper:
             yield from self._drop_needless_taper(kernel)
         yield from self._climb(self.tolerance, _STALE_AT_END)
@@ -106,13 +110,31 @@ class _Fit:
         weights, exposure = self.shares.copy(), self.log.labels.lengths.sum() * float(self.events.mark_mass)
         weights[:, : len(self.events.exposure)] = self.log.counts.clip(1)[:, None] / 2 / exposure
         self._choose_pairs(weights, starts[0], _ROUGHLY * weights[np.asarray(self.events.types), 0])
-        self.pruned_at = np.inf
+        self.pruned_at: Any = np.inf
         if not self.events.shards:
             terms = self.space, starts[0], self.events
             compile_together((terms_at, *terms), (profile_at, starts[0], terms_at.eval_shape(*terms), *self._problem()))
         # In time alone a pass is cheap, and the profile often has several peaks.
         tried = starts if self.log.coords is None else starts[:1]
         self.best = max(map(self._evaluate, tried), key=lambda profile: profile.trial.gain)
+
+    def _allow_for_unknown_places(self) -> Iterator[None]:
+        known = ~np.isnan(self.log.points[:, 0])
+        for _ in range(_MOST_MAPS):
+            yield from self._climb(self.rough, _STALE)
+            rates = np.asarray(self.best.rates)
+            share = float((rates[self.scored, 1] / rates[self.scored].sum(1)).mean())
+            if abs(share - self.log.geography.triggered_share) * (1 - known.mean()) < 0.002:
+                return
+            self.log = self.log.with_geography(triggered_share=share)
+            self._set_places(weights=padded(self.log.geography.parent_weights(known), len(self.events), 1))
+            self._refresh(rates.sum(1))
+
+    def _set_places(self, **columns: np.ndarray) -> None:
+        places = cast(Places, self.events.places)
+        where = places.density.sharding if self.events.shards else None
+        moved = {name: jax.device_put(column.astype(self.events.dtype), where) for name, column in columns.items()}
+        self.events = replace(self.events, places=places._replace(**moved))
 
     def _drop_needless_taper(self, plain: TriggeringKernel) -> Iterator[None]:
         """The law is first tried with a taper too long to matter, which needs no new code."""
@@ -133,7 +155,7 @@ class _Fit:
         def moved() -> float:
             return 0 if self.events.pairs is None else np.abs(self.best.trial.position - self.pruned_at).max()
 
-        while len(self.history) < _MOST_TRIALS and np.isfinite(self.best.trial.gain):
+        while len(self.history) < _MOST_TRIALS and self.best.is_finite:
             if moved() > stale:
                 self._refresh(np.asarray(self.best.rates).sum(1))
             for best in climb(self._evaluate, self.best, np.asarray(self.space.span), tolerance, self.noise):
@@ -148,9 +170,9 @@ class _Fit:
     def _problem(self) -> tuple[Any, ...]:
         return self.outline, self.tiling, self.held, self.shares, np.asarray(self.tolerance, self.events.dtype)
 
-    def _evaluate(self, position: np.ndarray) -> Profile:
+    def _evaluate(self, position: Any) -> Profile:
         profile = jax.device_get(profile_at(position, terms_at(self.space, position, self.events), *self._problem()))
-        if not (np.isfinite(profile.trial.gain) and np.isfinite(profile.information).all()):
+        if not profile.is_finite:
             return profile._replace(trial=profile.trial._replace(gain=np.float32(-np.inf)))
         self.shares = profile.shares
         return profile
@@ -166,20 +188,19 @@ class _Fit:
 
     def _draw_map(self, weights: np.ndarray) -> None:
         places, geography = cast(Places, self.events.places), self.log.geography
-        if not np.isfinite(self.best.trial.gain):
+        if not self.best.is_finite:
             return
         points, times = self.log.points[self.scored], self.log.own_times[self.scored]
         (background, excited), old = np.asarray(self.best.rates, float).T, np.asarray(places.density, float)
-        terms = Intensities(*(column[self.scored] for column in (background, old, excited * old)))
+        terms = Intensities(
+            *(column[self.scored] for column in (background, old, excited * old)), float(self._estimates().range)
+        )
         chosen = best_map(points, times, weights, terms, geography)
         if chosen is None and geography.background is None:
             return
         self.log, density = self.log.with_geography(background=chosen), old.copy()
         density[self.scored] = self.log.geography.density(points, times)
-        moved = jax.device_put(
-            density.astype(self.events.dtype), places.density.sharding if self.events.shards else None
-        )
-        self.events = replace(self.events, places=places._replace(density=moved))
+        self._set_places(density=density)
         self._refresh(background + excited * old / density)
 
     def _estimates(self) -> SpaceTimeParams:
@@ -197,7 +218,7 @@ class _Fit:
 
     def result(self, em: bool, progress: bool) -> SpaceFit:
         best, space = self.best, self.space
-        if not np.isfinite(best.trial.gain):
+        if not best.is_finite:
             raise not_finite(self.events)
         converged = best.solved and len(self.history) < _MOST_TRIALS
         history, estimates = np.array([*self.history[:-1], self._objective()]), jax.device_put(self._estimates())

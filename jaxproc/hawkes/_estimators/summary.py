@@ -69,7 +69,10 @@ def _space_facts(model: BaseEstimator, log: EventLog) -> dict[str, str]:
         facts["region"] = f"{_rounded(geography.area)} {'km²' if geography.degrees else 'square units'}, {origin}"
         facts["background"] = "uniform" if geography.background is None else "a map"
     if law := model.magnitude_law_:
-        facts["magnitudes"] = f"from {law.least:.4g}, with a b-value of {law.b_value:.3g}"
+        facts["magnitudes"] = (
+            f"from {law.least:.4g}"
+            + f", with a b-value of {law.b_value:.3g} from {law.complete:.4g}" * (law.b_value < np.inf)
+        )
     return facts
 
 

@@ -69,23 +69,25 @@ class Labels:
     least_magnitude: float | None = None
 
 
-@split_fields("points", "known", "density", "boundary")
+@split_fields("points", "density", "boundary", "known", "weights")
 class Places(NamedTuple):
     """Where events are, and what the region around each is like.
 
     Attributes:
         points: (n, 2) in a plane, from the region's centre. On the sphere, (n, 3): km east, north and up from there.
-        known: (n,) False where a place is unknown, or None if none is.
         density: (n,) u, the background's density over the region, at each place.
         boundary: (n, crossings, rays): the squared distances at which rays from each place leave the region, and
             minus those at which they enter it. With None, each event's effect is integrated over the whole plane.
+        known: (n,) False where a place is unknown, or None if none is.
+        weights: With `known`, (n,) factors on each event's children, which allow for the parents that have no place.
         address_area: The area that one address stands for.
     """
 
     points: Float[Array, "n axes"]
-    known: Bool[Array, " n"] | None
     density: Float[Array, " n"]
     boundary: Float[Array, "n crossings rays"] | None
+    known: Bool[Array, " n"] | None
+    weights: Float[Array, " n"] | None
     address_area: Float[Array, ""]
 
     def with_rows(self, change: Callable[[PyTree], PyTree]) -> Places:
@@ -225,7 +227,7 @@ class Events:
         """
         points = self._in_time_order(coords, "coords", 2)
         density = self._in_time_order(jnp.broadcast_to(density, len(self)), "density", 1)
-        places = Places(points, None, jnp.where(self.present, density, 1), None, jnp.ones((), self.dtype))
+        places = Places(points, jnp.where(self.present, density, 1), None, None, None, jnp.ones((), self.dtype))
         return replace(self, places=places, pairs=None, labels=self.labels and replace(self.labels, geography=None))
 
     def with_magnitudes(self, magnitudes: ArrayLike) -> Events:

@@ -159,7 +159,7 @@ def relative_effects(params: SpaceTimeParams, marks: Marks, children: Tile, pare
     likeness = inner_products(marks, children.rows)(parents.rows)
     effects = [jnp.where(earlier, jnp.exp(logs + spread) * likeness, 0) for logs in log_densities(params.decay, lags)]
     sizes = jnp.ones_like(parents.weights) if parents.sizes is None else parents.sizes
-    return effects, sizes * productivities(params, parents.magnitudes)
+    return effects, sizes * productivities(params, parents.magnitudes, parents.places)
 
 
 def relative_sums(params: SpaceTimeParams, events: Events) -> Float[Array, "n adjacencies types"]:

@@ -65,9 +65,10 @@ def require_suited(params: SpaceTimeParams, events: Events) -> None:
         raise ValueError("the parameters have a productivity or a range_growth, but the events have no magnitudes")
 
 
-def productivities(params: SpaceTimeParams, magnitudes: Array | None) -> Array | float:
-    """exp(α·M)."""
-    return 1.0 if params.productivity is None else jnp.exp(params.productivity * magnitudes)
+def productivities(params: SpaceTimeParams, magnitudes: Array | None, places: Places | None = None) -> Array | float:
+    """exp(α·M), times the places' weights."""
+    weights = places.weights if is_spatial(params) and places and places.weights is not None else 1.0
+    return weights if params.productivity is None else weights * jnp.exp(params.productivity * magnitudes)
 
 
 def squared_scales(params: SpaceTimeParams, magnitudes: Array | None) -> Array:
@@ -111,7 +112,7 @@ def in_time_alone(params: AnyParams, events: Events, whole_plane: bool = False) 
     if not isinstance(params, SpaceTimeParams):
         return params, events
     require_suited(params, events)
-    places, factors = events.places, productivities(params, events.magnitudes)
+    places, factors = events.places, productivities(params, events.magnitudes, events.places)
     if is_spatial(params) and places is not None and places.boundary is not None and not whole_plane:
         factors *= _share_observed(params, places, places.boundary, events.magnitudes)
     sizes = factors * (events.present if events.sizes is None else events.sizes)

@@ -5,6 +5,7 @@ region are dropped, as they are from the events that the model is fitted to.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -23,12 +24,18 @@ class GutenbergRichter(NamedTuple):
         least: The least magnitude, M₀.
         greatest: The law is cut off here. Without that, an event could be expected to have infinitely many children.
         step: What magnitudes are rounded to, or 0.
+        complete: The magnitude from which the law holds, if that is not the least. Catalogues miss some below it.
+        smaller_share: With `complete`, the share of the events that are below it.
+        smaller: Equally likely magnitudes for those.
     """
 
     b_value: Scalar
     least: Scalar
     greatest: Scalar
     step: Scalar = 0.0
+    complete: Scalar | None = None
+    smaller_share: Scalar = 0.0
+    smaller: Sequence[Scalar] = ()
 
 
 class PlacePool(NamedTuple):
@@ -52,9 +59,18 @@ class PlacePool(NamedTuple):
 
 def draw_magnitudes(law: GutenbergRichter, uniform: Array) -> Array:
     """Less the least one."""
-    rate, step = law.b_value * math.log(10), jnp.asarray(law.step)
-    exact = -jnp.log1p(uniform * jnp.expm1(-rate * (law.greatest - law.least + step))) / rate
-    return jnp.where(step > 0, jnp.floor(exact / jnp.where(step > 0, step, 1)) * step, exact).astype(uniform.dtype)
+    rate, step, first = (
+        law.b_value * math.log(10),
+        jnp.asarray(law.step),
+        law.least if law.complete is None else law.complete,
+    )
+    among_larger = jnp.maximum(uniform - law.smaller_share, 0) / (1 - law.smaller_share)
+    exact = -jnp.log1p(among_larger * jnp.expm1(-rate * (law.greatest - first + step))) / rate
+    drawn = first + jnp.where(step > 0, jnp.floor(exact / jnp.where(step > 0, step, 1)) * step, exact)
+    if len(law.smaller):
+        chosen = (uniform / law.smaller_share * len(law.smaller)).astype(jnp.int32)
+        drawn = jnp.where(uniform < law.smaller_share, jnp.asarray(law.smaller).at[chosen].get(mode="clip"), drawn)
+    return (drawn - law.least).astype(uniform.dtype)
 
 
 def background_places(pool: PlacePool, uniforms: Array) -> Float[Array, "n axes"]:

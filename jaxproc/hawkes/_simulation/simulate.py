@@ -111,7 +111,9 @@ def simulate(
     parents = jnp.where(parents < 0, parents, take(put_all(rows, order), jnp.maximum(parents, 0)))
     if places and draws.points is not None:
         density = jnp.full(capacity, 1 / places.area)
-        events = replace(events, places=Places(take(draws.points, order), None, density, None, places.address_area))
+        events = replace(
+            events, places=Places(take(draws.points, order), density, None, None, None, places.address_area)
+        )
     if draws.magnitudes is not None:
         events = replace(events, magnitudes=take(draws.magnitudes, order))
     donors = events.types if draws.donors is None else take(draws.donors, order)

@@ -22,7 +22,7 @@ from jaxproc.hawkes._model.triggering import Scalar
 from jaxproc.hawkes._solvers.fit import FitState, subproblem_at
 from jaxproc.hawkes._solvers.newton import equilibrate, solve_within
 from jaxproc.hawkes._solvers.search import SearchSpace, Weights
-from jaxproc.hawkes._solvers.subproblem import Tiling
+from jaxproc.hawkes._solvers.subproblem import Subproblem, Tiling
 
 
 class Covariance(NamedTuple):

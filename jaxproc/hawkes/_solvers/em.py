@@ -88,7 +88,7 @@ def em_step[Kind: (Params, SpaceTimeParams)](params: Kind, events: Events) -> tu
         return jax.tree.map(jnp.add, totals, (jnp.log(rates).sum(), immigrants, gradient)), None
 
     columns = events.types, baseline_entries(events), events.mask
-    zeros = jax.tree.map(jnp.zeros_like, (decays[0], baseline.ravel(), adjacency.swapaxes(0, 1)))
+    zeros: PyTree = jax.tree.map(jnp.zeros_like, (decays[0], baseline.ravel(), adjacency.swapaxes(0, 1)))
     if is_spatial(params):
         zeros = jnp.log(jnp.where(events.mask, density_of(params, events), 1)).sum(), *zeros[1:]
         totals, _ = e_step(zeros, relative_sums(expanded, events), columns, events.mask)

@@ -14,7 +14,7 @@ from jaxproc._core.distribution.shard_maps import on_each_shard
 from jaxproc._core.loop import Status, iterate
 from jaxproc.hawkes._model.events import Events
 from jaxproc.hawkes._model.likelihood import log_likelihood
-from jaxproc.hawkes._model.params import Params
+from jaxproc.hawkes._model.space import AnyParams
 from jaxproc.hawkes._model.triggering import Decay, Scalar, TriggeringKernel, as_kernel
 from jaxproc.hawkes._solvers.newton import solve
 from jaxproc.hawkes._solvers.search import Search, SearchSpace, Trial, Weights, choose, max_trials
@@ -37,8 +37,8 @@ class FitState(NamedTuple):
         last_shares, search: Where Newton's method and the search for the triggering kernel go on from.
     """
 
-    params: Params
-    estimates: Params
+    params: AnyParams
+    estimates: AnyParams
     objective: Float[Array, ""]
     status: Int[Array, ""]
     steps: Int[Array, ""]

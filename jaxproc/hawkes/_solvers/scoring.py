@@ -7,7 +7,7 @@ gives the standard errors. A pass is costly and a step is tiny, so the steps are
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -87,13 +87,17 @@ class Profile(NamedTuple):
     sensitivity: Array
     extra_variance: Weights
 
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(np.append(self.information, self.trial.gain)).all())
+
     def covariance(self, space: SpaceTimeSearch) -> Covariance:
         """A coordinate on its bound still counts as uncertain: a Gaussian is only the end of the range of tails."""
         moves = np.asarray(space.span) > 0
         known = moves & (np.diag(self.information) > _RIDGE)
         of_kernel = np.zeros_like(self.information)
         of_kernel[np.ix_(known, known)] = np.linalg.inv(_positive(self.information[np.ix_(known, known)]))
-        rest = self.unit, self.blocks, self.sensitivity, of_kernel, self.extra_variance, known | ~moves
+        rest: Any = self.unit, self.blocks, self.sensitivity, of_kernel, self.extra_variance, known | ~moves
         return jax.device_put(Covariance(self.weights, self.trial.position, space, *rest))
 
 
@@ -101,9 +105,8 @@ class Profile(NamedTuple):
 @on_each_shard
 def terms_at(space: SpaceTimeSearch, position: Array, events: Events) -> Terms:
     def of_position(position: Array) -> tuple[Terms, Terms]:
-        params = space.params(
-            jnp.zeros((events.n_types, 1 + space.n_adjacencies * events.n_types), events.dtype), position
-        )
+        no_weights = jnp.zeros((events.n_types, 1 + space.n_adjacencies * events.n_types), events.dtype)
+        params = space.params(no_weights, position)
         (decays, mixing), in_time = space.mixture_at(position), in_time_alone(params, events)[1]
         if is_spatial(params):
             sums = mix(None, relative_sums(params, events))
@@ -118,8 +121,8 @@ def terms_at(space: SpaceTimeSearch, position: Array, events: Events) -> Terms:
 
 def in_outline(events: Events) -> Events:
     """All that `profile_at` reads, so that its code serves every model of one shape."""
-    moment = np.ones((events.n_types, 1), events.dtype)
-    gone = dict.fromkeys(["sizes", "marks", "places", "magnitudes", "pairs"])
+    moment: Any = np.ones((events.n_types, 1), events.dtype)
+    gone: dict[str, Any] = dict.fromkeys(["sizes", "marks", "places", "magnitudes", "pairs"])
     return replace(events, **gone, clock=events.clock._replace(sequence=None), mark_moment=moment)
 
 
@@ -166,16 +169,14 @@ def climb(
 ) -> Iterator[Profile]:
     """The best profile after each trial, until no step within the bounds is expected to gain `tolerance`."""
     radius, secants = 1.0, list[tuple[np.ndarray, np.ndarray]]()
-    while radius > 1e-4 and np.isfinite(best.trial.gain):
+    while radius > 1e-4 and best.is_finite:
         position, _, gradient = map(np.asarray, best.trial)
         curvature = _corrected(_positive(best.information), secants[-_SECANTS:])
         if _best_step(gradient, curvature, -position, span - position)[1] < tolerance:
             return
-        step, predicted = _best_step(
-            gradient, curvature, np.maximum(-position, -radius), np.minimum(span - position, radius)
-        )
+        step, predicted = _best_step(gradient, curvature, *np.clip([-position, span - position], -radius, radius))
         new, length = evaluate(np.clip(position + step, 0, span).astype(position.dtype)), np.abs(step).max()
-        if np.isfinite(new.trial.gain) and length < _LONGEST_SECANT:
+        if new.is_finite and length < _LONGEST_SECANT:
             secants.append((step, np.where(span > 0, gradient - new.trial.gradient, 0)))
         if new.trial.beats(best.trial, noise):
             poor = new.trial.gain - best.trial.gain < predicted / 4 - noise

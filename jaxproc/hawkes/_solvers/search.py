@@ -97,7 +97,7 @@ class Trial(NamedTuple):
     gain: Float[Array, ""]
     gradient: Float[Array, " coordinates"]
 
-    def beats(self, other: Trial, noise: Array) -> Bool[Array, ""]:
+    def beats(self, other: Trial, noise: Scalar) -> Bool[Array, ""]:
         """Between close trials, the gradients know the difference in gain better than the rounded gains do."""
         move, difference = self.position - other.position, self.gain - other.gain
         by_gradients = ((self.gradient + other.gradient) * move).sum() / 2
