@@ -78,7 +78,8 @@ def squared_distances(events: Events, rows: np.ndarray | slice) -> np.ndarray:
     offsets = events.coords[rows, None] - events.coords
     if not events.degrees:
         return (offsets**2).sum(-1)
-    cosines, haversines = np.cos(np.radians(events.coords[:, 1])), np.sin(np.radians(offsets) / 2) ** 2
+    latitudes, halves = events.coords[:, 1] * np.pi / 180, offsets * np.pi / 360
+    cosines, haversines = np.cos(latitudes), np.sin(halves) ** 2
     return 4 * EARTH_RADIUS**2 * (haversines[..., 1] + np.outer(cosines[rows], cosines) * haversines[..., 0])
 
 

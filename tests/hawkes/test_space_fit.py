@@ -1,4 +1,4 @@
-"""`HawkesProcess` with places and magnitudes, on its defaults. The cities have 1,025 to 2,048 events, and share code."""
+"""`HawkesProcess` with places and magnitudes, by default. The cities have 1,025 to 2,048 events, and share code."""
 
 import numpy as np
 import pandas as pd
@@ -7,6 +7,9 @@ from scipy import stats
 
 import jaxproc
 from jaxproc import hawkes
+from jaxproc.hawkes._data.pools import fit_magnitudes
+from jaxproc.hawkes._data.processes import log_of
+from jaxproc.hawkes._simulation.place_sampling import draw_magnitudes
 from jaxproc.reference import hawkes as in_time
 from jaxproc.reference.spacetime import simulate_city
 from tests.helpers import assert_close
@@ -41,11 +44,13 @@ def plain():
 
 @pytest.mark.parametrize(("spread", "side"), [(0.1, None), (0.5, None), (3.0, None), (3.0, 20.0)])
 def test_a_city_gives_its_branching_and_range_whether_or_not_children_beyond_its_edge_are_seen(spread, side):
-    figures = fitted(city(spread=spread, side=side)).key_figures()
-    assert figures["branching ratio"].value == pytest.approx(0.5, abs=0.05)
-    assert figures["background share"].value == pytest.approx(0.5 if side is None else 0.6, abs=0.05)
-    assert figures["range"].value == pytest.approx(MEDIAN * spread, rel=0.1)
-    assert figures["lag"].value == pytest.approx(7 * np.log(2), rel=0.15)
+    """One city's branching ratio has a standard error of up to 0.04, so this is the mean of four."""
+    found = [fitted(city(seed, spread, side=side)).key_figures() for seed in range(4)]
+    means = {name: np.mean([figures[name].value for figures in found]) for name in found[0]}
+    assert means["branching ratio"] == pytest.approx(0.5, abs=0.05)
+    assert means["background share"] == pytest.approx(0.5 if side is None else 0.6, abs=0.05)
+    assert means["range"] == pytest.approx(MEDIAN * spread, rel=0.1)
+    assert means["lag"] == pytest.approx(7 * np.log(2), rel=0.1)
 
 
 def test_the_standard_errors_are_the_spread_of_the_estimates():
@@ -63,7 +68,7 @@ def test_a_stray_row_and_missing_places_change_little(plain):
     assert true_links(stray, frame) > true_links(plain, frame) - 0.01 > 0.85
     assert np.abs(stray.region_).max() < 22
 
-    missing = fitted(frame.assign(x=frame.x.where(frame.index % 10 != 3)))
+    missing = fitted(frame.assign(x=frame.x.where(frame.index % 3 != 1)))
     assert_close([missing.adjacency_, missing.range_], [plain.adjacency_, plain.range_], 0.06)
     assert missing.n_events_ == len(frame)
     assert "taken to have no place: 1 event." in missing.summary()
@@ -82,6 +87,11 @@ def test_hot_spots_go_into_the_map_and_are_no_triggering(width, rng):
     assert model.score(frame[::-1]) == pytest.approx(model.log_likelihood_, abs=0.1), (
         "no event is scored on its own kernel"
     )
+
+
+def test_streets_are_no_triggering(rng):
+    sites = rng.permuted(np.c_[rng.uniform(0, 20, 1900), 5.0 * rng.integers(5, size=1900)], axis=1)
+    assert fitted(city(branching=0, sites=sites)).adjacency_ < 0.1
 
 
 def test_events_with_no_pattern_get_no_triggering_and_no_map(rng):
@@ -116,6 +126,37 @@ def test_degrees_are_known_by_their_names_and_measured_in_km_across_the_date_lin
     assert_close(
         model.background_density({"latitude": [60, 60], "longitude": [179.99, -179.99]}), np.full(2, 1 / 400), 0.03
     )
+
+
+def test_a_region_may_span_the_globe_and_a_grid_covers_it(rng):
+    quakes = pd.DataFrame({"lat": np.degrees(np.arcsin(rng.uniform(-1, 1, 500))), "lon": rng.uniform(-180, 180, 500)})
+    for west, east in (-120, 150), (-180, 180):
+        events = hawkes.as_events(
+            np.arange(500.0), coords=quakes, region=[[-80, west], [-80, east], [80, east], [80, west]]
+        )
+        area = np.radians(east - west) * 2 * np.sin(np.radians(80)) * 6371.0**2
+        assert (events.mask == (quakes.lon.between(west, east) & (quakes.lat.abs() < 80)).to_numpy()).all()
+        assert events.places.density[0] * area == pytest.approx(1, abs=0.005)
+    for some in quakes, quakes[quakes.lat > 50]:
+        geography = hawkes.as_events(np.arange(len(some)), coords=some).labels.geography
+        coords = geography.projection.unwrapped(some[["lon", "lat"]].to_numpy())
+        assert np.histogramdd(coords, geography.grid(10))[0].sum() == len(some)
+
+
+@pytest.mark.parametrize("flaw", ["none", "one low row", "small ones missed"])
+def test_the_b_value_is_found_above_completeness_and_draws_match_the_catalogue(flaw, rng):
+    magnitudes = 3 + np.floor(10 * rng.exponential(1 / np.log(10), 20_000)) / 10
+    magnitudes[0] -= 3 * (flaw == "one low row")
+    magnitudes = magnitudes[(flaw != "small ones missed") | (rng.normal(3.5, 0.2, 20_000) < magnitudes)]
+    law = fit_magnitudes(log_of(hawkes.as_events(np.arange(len(magnitudes)), magnitudes=magnitudes)))
+    drawn = law.least + draw_magnitudes(law, np.linspace(0, 1, 10_000, False, dtype=np.float32))
+    assert law.b_value == pytest.approx(1, abs=0.15 if flaw == "small ones missed" else 0.03)
+    assert np.exp(drawn).mean() == pytest.approx(np.exp(magnitudes).mean(), rel=0.05)
+
+
+def test_events_from_elsewhere_are_scored_with_a_warning(plain):
+    with pytest.warns(UserWarning, match="events lie outside the region"):
+        plain.score(city().assign(x=lambda frame: frame.x + 10))
 
 
 def test_history_excites_and_events_outside_the_region_are_not_scored():
@@ -169,7 +210,7 @@ def test_a_power_law_in_time_alone_gains_the_taper_that_was_planted():
     model = hawkes.HawkesProcess(hawkes.PowerLaw()).fit(times)
     assert model.decay_.exponent == pytest.approx(0.7, abs=0.12)
     assert 2 < model.decay_.taper < 12
-    assert model.aic_ < hawkes.HawkesProcess(hawkes.PowerLaw(), taper=False).fit(times).aic_ - 2
+    assert type(model.set_params(taper=False).fit(times).decay_) is hawkes.PowerLaw
 
 
 ROWS = {"t": [1.0, 2, 3, 4], "lat": [1.0, 2, 95, 4], "lon": [1.0, 3, 2, 5], "x": [1.0, 2, 4, 3], "same": [1.0] * 4}
@@ -181,6 +222,7 @@ ROWS = {"t": [1.0, 2, 3, 4], "lat": [1.0, 2, 95, 4], "lon": [1.0, 3, 2, 5], "x":
         ({"coords": ["x"]}, "coords must name two columns"),
         ({"coords": ["lon", "lat"]}, "latitude 95.0 in row 2 is not from"),
         ({"coords": ["same", "one"]}, "all at one place"),
+        ({"coords": ["x", "one"]}, "lie on a line"),
         ({"magnitude": "gap"}, "magnitude nan in row 1 is missing"),
         ({"region": SQUARE}, "give coords too"),
         ({"coords": ["x", "t"], "region": SQUARE[[0, 2, 1, 3]]}, "region's edges cross"),

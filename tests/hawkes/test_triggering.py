@@ -57,7 +57,13 @@ class Ladder:
         return coordinates[0] * 0.1 ** jnp.arange(len(self.weights)), jnp.array(self.weights)
 
 
-KERNELS = [Exponentials((0.5, 3.0)), hawkes.PowerLaw(0.3, 1.4), WithTail(4.0, 0.3), Ladder(2.0)]
+KERNELS = [
+    Exponentials((0.5, 3.0)),
+    hawkes.PowerLaw(0.3, 1.4),
+    hawkes.TaperedPowerLaw(0.3, 0.8, 5.0),
+    WithTail(4.0, 0.3),
+    Ladder(2.0),
+]
 PLANTED = 0.4, 0.6, 4.0, 0.3
 
 

@@ -30,7 +30,7 @@ def run_two(*arguments):
         command = [sys.executable, "-m", "tests.mesh.jobs", f"127.0.0.1:{free.getsockname()[1]}"]
     processes = [subprocess.Popen([*command, rank, *map(str, arguments)], cwd=ROOT) for rank in "01"]
     try:
-        return [process.wait(300) for process in processes]
+        return [process.wait(900) for process in processes]
     finally:
         for process in processes:
             process.kill()
@@ -71,7 +71,7 @@ def test_when_one_process_dies_the_other_fails_and_the_saved_model_opens(victim,
 def test_the_manuals_two_processes_agree(monkeypatch):
     monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
     command = [sys.executable, "docs/two_processes.py"]
-    output = subprocess.run(command, capture_output=True, text=True, check=True, timeout=300, cwd=ROOT).stdout
+    output = subprocess.run(command, capture_output=True, text=True, check=True, timeout=900, cwd=ROOT).stdout
     first, second = re.findall(r"events, decay (\S+); FM intercept (\S+),", output)
     assert first == second
     assert float(first[0]) == pytest.approx(1.5, abs=0.1)

@@ -22,10 +22,10 @@ from jaxproc._core.arrays.indexing import EXACT
 from jaxproc._core.arrays.padding import padded
 from jaxproc.hawkes._model.space import MAP_TAIL, share_in_region
 
-_FOLDS, _MOST_CENTRES, _LEAST_WEIGHT = 16, 8192, 0.1
+_FOLDS, _MOST_CENTRES, _LEAST_WEIGHT = 48, 8192, 0.1
 _POINTS_AT_ONCE, _CENTRES_AT_ONCE = 256, 1024
 
-_FIRST_HELD_OUT, _MOST_HELD_OUT = 5, 50_000
+_FEWEST_CENTRES, _MOST_HELD_OUT = 32, 50_000
 
 # A width is the distance within which a centre's neighbours weigh this much, times this factor.
 _WIDTHS = (2, 0.7), (2, 1.4), (8, 1), (24, 1), (24, 3), (24, 8)
@@ -107,8 +107,8 @@ class BackgroundMap:
 
     def _scales(self, weights: np.ndarray) -> np.ndarray:
         distances, neighbours = self._neighbours
-        reached = np.cumsum(weights[neighbours], 1) / self.weights.mean()
-        last = {count: np.minimum((reached < count).sum(1), reached.shape[1] - 1) for count, _ in _WIDTHS}
+        reached = np.cumsum((weights / self.weights.mean()).astype(np.float32)[neighbours], 1)
+        last = {count: np.minimum((reached < count).sum(1), reached.shape[1] - 1) for count in dict(_WIDTHS)}
         widths = [factor * distances[np.arange(len(weights)), last[count]] for count, factor in _WIDTHS]
         widths += [np.full(len(weights), width) for width in self.fixed_widths]
         # On rounded coordinates, a narrower kernel would sum to more than 1.
@@ -158,17 +158,14 @@ def best_map(
 ) -> BackgroundMap | None:
     """From the scored events, or None if there are too few, or if the uniform density predicts about as well."""
     rows, weights = _choose_centres(weights * ~np.isnan(points[:, 0]))
-    if len(rows) < 2 * _FOLDS:
+    if len(rows) < _FEWEST_CENTRES:
         return None
-    edges, centres, uniform = (
-        _fold_edges(times, np.sort(times[rows])),
-        points[rows],
-        np.eye(2 + len(_WIDTHS) + len(_FIXED_WIDTHS))[0],
-    )
+    edges, centres = _fold_edges(times, np.sort(times[rows])), points[rows]
+    uniform = np.eye(2 + len(_WIDTHS) + len(_FIXED_WIDTHS))[0]
     outline = region.boundary(centres), region.area, region.resolution, now.range * np.array(_FIXED_WIDTHS)
     draft = BackgroundMap(centres, weights, _folds(edges, times[rows]), edges, *outline, np.ones(len(uniform)))
 
-    held_out = np.flatnonzero((folds := _folds(edges, times)) >= _FIRST_HELD_OUT)
+    held_out = np.flatnonzero((folds := _folds(edges, times)) >= len(edges) // 3)
     held_out = held_out[:: 1 + len(held_out) // _MOST_HELD_OUT]
     background, density, excited = (column[held_out] for column in now[:3])
     # Each term over the number of these events that it now explains is a density, and their weights are fitted afresh.
@@ -183,7 +180,8 @@ def best_map(
 
 def _fold_edges(times: np.ndarray, of_centres: np.ndarray) -> np.ndarray:
     """Folds have equal numbers of centres. Edges lie between events, where rounding cannot move one across."""
-    cuts, margin = np.arange(1, _FOLDS) * len(of_centres) // _FOLDS, (times.max() - times.min()) / 10**9
+    count = min(_FOLDS, len(of_centres) // 2)
+    cuts, margin = np.arange(1, count) * len(of_centres) // count, (times.max() - times.min()) / 10**9
     inner = of_centres[cuts - 1] + (of_centres[cuts] - of_centres[cuts - 1]) / 2
     return np.r_[times.min() - margin, inner + margin, times.max() + margin]
 

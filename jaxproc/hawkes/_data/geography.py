@@ -1,5 +1,6 @@
 """From the caller's coordinates to `Places`: the region, stray rows and the resolution."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -150,13 +151,14 @@ class Geography:
             return x, y
         require_count(cells, "grid")
         lowest, highest = self.outline.min(0), self.outline.max(0)
-        sides = (highest - lowest) * [np.cos(np.radians(self.projection.centre[1])) if self.degrees else 1, 1]
+        sides = highest - lowest
+        sides[0] *= math.cos(math.radians(self.projection.centre[1])) if self.degrees else 1
         x, y = map(np.linspace, lowest, highest, np.round(cells * sides / sides.max()).astype(int).clip(1) + 1)
         return x, y
 
 
 def _given_region(corners: np.ndarray, coords: np.ndarray, degrees: bool) -> tuple[Projection, np.ndarray]:
-    """Centred on it, and its anticlockwise ring. From 170° to −170° may be 20° or 340°: it is whichever has more events."""
+    """Its projection and its anticlockwise ring. From 170° to −170° is 20° or 340°, whichever has more events."""
     require(np.isfinite(corners), corners, "region's coordinate", "is missing")
     if not 3 <= len(corners) <= _MOST_CORNERS:
         raise ValueError(f"region has {len(corners):,} corners; a polygon needs from 3 to {_MOST_CORNERS:,}")

@@ -15,6 +15,9 @@ class Nodes(NamedTuple):
     highest: np.ndarray
     strength: np.ndarray
 
+    def at(self, numbers: np.ndarray) -> Nodes:
+        return Nodes(*(part[numbers] for part in self))
+
     def joined(self, count: int) -> Nodes:
         starts = np.arange(0, len(self.strength), count)
         return Nodes(

@@ -51,7 +51,7 @@ def image(ring: np.ndarray, mapping: Callable[[np.ndarray], np.ndarray]) -> np.n
 
 
 def crossings(ring: np.ndarray, flat: np.ndarray) -> np.ndarray:
-    """`Places.boundary`, for an anticlockwise ring. A ray with more crossings than fit loses its furthest excursions."""
+    """`Places.boundary`, for an anticlockwise ring. A ray with too many crossings loses its furthest."""
     turn, edges = 2 * np.pi * (np.arange(_RAYS // 2) + 0.5) / _RAYS, np.diff(ring, axis=0)
     along, across = np.c_[np.cos(turn), np.sin(turn)], np.c_[-np.sin(turn), np.cos(turn)]
     found = []

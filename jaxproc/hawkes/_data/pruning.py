@@ -138,10 +138,7 @@ class _Bounds:
         children = np.flatnonzero(sensitivities[:, 0] > 0)
         parents = 0 * children
         for level in reversed(range(len(tree.levels))):
-            ends = [
-                Nodes(*(part[rows] for part in tree.levels[own])) for own, rows in [(0, children), (level, parents)]
-            ]
-            shares = self._shares(*ends, sensitivities[children])
+            shares = self._shares(tree.levels[0].at(children), tree.levels[level].at(parents), sensitivities[children])
             wanted = shares > _SKIPPED * pooled
             meets = wanted & ((shares < pooled) | (level == 0))
             found.append(np.c_[children[meets], tree.first_tile(level) + parents[meets]])
@@ -153,7 +150,8 @@ class _Bounds:
 
     def _shares(self, children: Nodes, parents: Nodes, sensitivities: np.ndarray) -> np.ndarray:
         """`sensitivities` are the children's largest mark length over λ/u, and over λ."""
-        gaps = np.fmax(np.fmax(children.lowest - parents.highest, parents.lowest - children.highest), 0)
+        beyond, before = children.lowest - parents.highest, parents.lowest - children.highest
+        gaps = np.nan_to_num(beyond).clip(0) + np.nan_to_num(before).clip(0)
         possible = (parents.lowest[:, _TIME] < children.highest[:, _TIME]) & (gaps[:, _TIME] <= self.longest)
         heights = np.interp(np.log(gaps[:, _TIME] + 1e-300), self.log_lags, self.heights, self.factors.heights.sum())
         in_space = sensitivities[:, 0]
@@ -163,6 +161,6 @@ class _Bounds:
             spread = tail / (np.pi * scales) * (1 + squared / scales) ** -(1 + tail) * sensitivities[:, 1]
             if self.params.repeat_share is not None:  # an address has a mass of its own, which no density bounds
                 spread[squared == 0] = 1e30
-            unknown = np.maximum(children.highest[:, _UNKNOWN], parents.highest[:, _UNKNOWN])
+            unknown = (children.highest + parents.highest)[:, _UNKNOWN] > 0
             in_space = np.maximum(spread, in_space * unknown)
         return np.where(possible, parents.strength * heights * in_space, 0)

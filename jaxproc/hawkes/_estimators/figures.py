@@ -32,7 +32,7 @@ class Estimate(NamedTuple):
 def key_figures(uncertainty: Covariance, events: Events, longest: float, level: float) -> dict[str, Estimate]:
     values, errors = jax.device_get(_with_errors(uncertainty, events, np.asarray(longest, events.dtype)))
     known, n_in_time = np.asarray(uncertainty.kernel_known), len(uncertainty.space.lowest)
-    identified = [values[0] > 0, True, known[:n_in_time].all(), known[n_in_time:][:1].all()][: len(values)]
+    identified = np.r_[values[0] > 0, True, known[:n_in_time].all(), known[n_in_time:][:1]][: len(values)]
     half_widths = np.where(identified, errors, np.nan) * ndtri((1 + level) / 2)
     limits = np.c_[values, values - half_widths, values + half_widths]
     with np.errstate(over="ignore"):

@@ -78,13 +78,14 @@ def search_space(
         law: Any = guess.decay
         starts = [
             np.log(
-                [1 / law.scale, law.exponent, 1 / law.taper]
+                [1 / law.scale, law.exponent, law.taper]
                 if len(given) == 3
                 else [1 / law.scale, max(law.exponent - 1, 0.01)]
             )
         ]
-    else:  # the coordinates are spread evenly over a wide range of decays, the first one fastest
-        fractions, rates = np.arange(len(given), 0, -1) / (len(given) + 1), guess.decay * np.logspace(-2, 2, 5)
+    else:  # the coordinates are spread evenly over a wide range of decays; a power law's c is short
+        fractions, rates = np.arange(1, len(given) + 1) / (len(given) + 1), guess.decay * np.logspace(-2, 2, 5)
+        fractions[0] = fractions[0] if isinstance(kernel, Exponentials) else fractions[-1]
         ends = [np.log(np.array(kernel.bounds(rate / 100, rate * 100))).T for rate in np.roll(rates, -2)]
         starts = [low + fractions * (high - low) for low, high in ends]
     positions = [np.r_[logs - np.log(lowest), (start - origin) / unit] for logs in starts]

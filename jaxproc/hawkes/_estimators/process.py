@@ -367,7 +367,8 @@ class HawkesProcess(Linking, Forecasting):
         sequence, scored = log.sequence[order], log.scored[order]
         times = later(labels.starts[sequence], np.where(scored, log.times[order], np.nan), labels.time_unit)
         names = sequence if labels.sequence_names is None else labels.sequence_names[sequence]
-        table = {"time": times, "type": self.types_[log.types[order]], "sequence": names}
+        types = self.types_.take(log.types[order])
+        table = {"time": times, "type": types, "sequence": names}
         if log.coords is not None:
             table["x"], table["y"] = log.geography.projection.unwrapped(log.coords[order]).T
         return table if log.magnitudes is None else table | {"magnitude": log.magnitudes[order]}
@@ -405,7 +406,7 @@ class HawkesProcess(Linking, Forecasting):
         """
         geography = self._training().geography
         coords = read_coords(points, self._columns.coords if self._columns else (), geography.degrees, "points")
-        density, inside = np.where(np.isnan(coords[:, 0]), np.nan, 0), geography.contains(coords)
+        density, inside = 0 * np.abs(coords).sum(1), geography.contains(coords)  # NaN stays NaN
         density[inside] = geography.density(geography.points(coords[inside]))
         return density
 

@@ -192,9 +192,8 @@ class _Fit:
             return
         points, times = self.log.points[self.scored], self.log.own_times[self.scored]
         (background, excited), old = np.asarray(self.best.rates, float).T, np.asarray(places.density, float)
-        terms = Intensities(
-            *(column[self.scored] for column in (background, old, excited * old)), float(self._estimates().range)
-        )
+        columns = np.stack([background, old, excited * old])[:, self.scored]
+        terms = Intensities._make([*columns, float(self._estimates().range)])
         chosen = best_map(points, times, weights, terms, geography)
         if chosen is None and geography.background is None:
             return

@@ -69,10 +69,8 @@ def _space_facts(model: BaseEstimator, log: EventLog) -> dict[str, str]:
         facts["region"] = f"{_rounded(geography.area)} {'km²' if geography.degrees else 'square units'}, {origin}"
         facts["background"] = "uniform" if geography.background is None else "a map"
     if law := model.magnitude_law_:
-        facts["magnitudes"] = (
-            f"from {law.least:.4g}"
-            + f", with a b-value of {law.b_value:.3g} from {law.complete:.4g}" * (law.b_value < np.inf)
-        )
+        fitted = f", with a b-value of {law.b_value:.3g} from {law.complete:.4g}" if law.b_value < np.inf else ""
+        facts["magnitudes"] = f"from {law.least:.4g}{fitted}"
     return facts
 
 
@@ -139,7 +137,7 @@ def _notes(model: BaseEstimator, log: EventLog, counts: ArrayLike) -> Iterator[s
             ((in_window & ~log.scored).sum(), "Outside the region, so not scored"),
         ]:
             if count:
-                yield f"{note}: {_counted(count, 'event')}."
+                yield f"{note}: {_counted(int(count), 'event')}."
     if model.l1 or model.l2:
         yield "The estimates are penalised, so the intervals and the AIC are only a guide."
 

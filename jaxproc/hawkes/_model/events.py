@@ -99,7 +99,7 @@ class Places(NamedTuple):
         Returns:
             Places with the fields that it gives.
         """
-        return Places(*change(self[:-1]), address_area=self.address_area)
+        return Places._make([*change(self[:-1]), self.address_area])
 
 
 class TilePairs(NamedTuple):
@@ -109,13 +109,13 @@ class TilePairs(NamedTuple):
         rows: (tiles, 64) events. The first tiles hold each event once, and the rest are samples of larger groups.
         weights: (tiles, 64): how many events each stands for as a parent.
         numbers: (pairs, 2): a tile of children, and one of parents.
-        count: How many of those are in use, or None for all.
+        used: How many of those are in use, or None for all.
     """
 
     rows: Int[Array, "tiles tile"]
     weights: Float[Array, "tiles tile"]
     numbers: Int[Array, "pairs 2"]
-    count: Int[Array, ""] | None
+    used: Int[Array, ""] | None
 
 
 class Host(Protocol):

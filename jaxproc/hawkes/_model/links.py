@@ -121,7 +121,7 @@ def decluster(key: Array, params: AnyParams, events: Events) -> Int[Array, " n"]
         (n,) in time order, with −1 for background events and for the rows that are not scored.
     """
     meetings, probabilities = _pair_probabilities(params, events)
-    uniforms = jax.random.uniform(key, len(events), events.dtype)
+    uniforms = jax.random.uniform(key, (len(events),), events.dtype)
 
     def visit(carry: tuple[Array, Array], children: Tile, parents: Tile) -> tuple[Array, Array]:
         remaining = carry[1][:, None] - jnp.cumsum(probabilities(children, parents) * parents.weights, 1)

@@ -56,7 +56,7 @@ class Meetings(NamedTuple):
     tiles: Tile
     n_children: int
     listed: Int[Array, "pairs 2"] | None
-    count: Array | int
+    used: Array | int
 
     @classmethod
     def of(cls, events: Events, others: PyTree = None) -> Meetings:
@@ -66,7 +66,7 @@ class Meetings(NamedTuple):
             rows, count = jnp.arange(n_tiles * TILE, dtype=jnp.int32).reshape(-1, TILE), n_tiles * (n_tiles + 1) // 2
             rows, weights = rows % len(events), rows < len(events)
         else:
-            rows, weights, count = pairs.rows, pairs.weights, len(pairs.numbers) if pairs.count is None else pairs.count
+            rows, weights, count = pairs.rows, pairs.weights, len(pairs.numbers) if pairs.used is None else pairs.used
         pick = partial(jax.tree.map, lambda column: take(column, rows))
         places = events.places and events.places._replace(boundary=None).with_rows(pick)
         weights = (weights * pick(events.present)).astype(events.dtype)
@@ -81,13 +81,13 @@ class Meetings(NamedTuple):
             children, parents = jnp.maximum(first, second), jnp.minimum(first, second)
         else:
             children, parents = take(self.listed, jnp.minimum(numbers, len(self.listed) - 1)).T
-        return children, *self._look_up(children, parents, numbers < self.count)
+        return children, *self._look_up(children, parents, numbers < self.used)
 
     def fold[Carry](self, children: Array, visit: Callable[[Carry, Tile, Tile], Carry], carry: Carry) -> Carry:
         """Thread `visit` through the meetings of one tile of children."""
         first, stop = 0 * children, children + 1
         if self.listed is not None:
-            first, stop = jnp.minimum(jnp.searchsorted(self.listed[:, 0], children + jnp.arange(2)), self.count)
+            first, stop = jnp.minimum(jnp.searchsorted(self.listed[:, 0], children + jnp.arange(2)), self.used)
 
         def meet(number: Array, carry: Carry) -> Carry:
             parents = number if self.listed is None else self.listed[number, 1]
@@ -124,7 +124,7 @@ def sum_over_parents(terms: Callable[[Tile, Tile], Array], events: Events, other
     """
     shards, events = events.shards, all_gathered(events)
     meetings = Meetings.of(events, shards.concatenate(others))
-    most = meetings.count if events.pairs is None else len(events.pairs.numbers)
+    most = meetings.used if events.pairs is None else len(events.pairs.numbers)
     batch = chunk_length(1 << int(most - 1).bit_length(), TILE * (TILE * _NUMBERS_PER_PAIR + width))
 
     @jax.checkpoint
@@ -132,14 +132,10 @@ def sum_over_parents(terms: Callable[[Tile, Tile], Array], events: Events, other
         numbers, children, parents = meetings.numbered((step * shards.count + shards.index) * batch + jnp.arange(batch))
         return numbers, jax.vmap(terms)(children, parents)
 
-    shape = jax.eval_shape(of_batch, jnp.int32(0))[1]
-    zeros, steps = (
-        jnp.zeros((meetings.n_children, *shape.shape[1:]), shape.dtype),
-        -(-meetings.count // (batch * shards.count)),
-    )
-    totals = meetings.by_row(
-        jax.lax.fori_loop(0, steps, lambda step, sums: add_at(sums, *of_batch(step)), zeros), len(events)
-    )
+    shape, steps = jax.eval_shape(of_batch, jnp.int32(0))[1], -(-meetings.used // (batch * shards.count))
+    zeros = jnp.zeros((meetings.n_children, *shape.shape[1:]), shape.dtype)
+    by_tile = jax.lax.fori_loop(0, steps, lambda step, sums: add_at(sums, *of_batch(step)), zeros)
+    totals = meetings.by_row(by_tile, len(events))
     return shards.share_of_sum(totals) if shards else totals
 
 

@@ -208,21 +208,20 @@ class TaperedPowerLaw(NamedTuple):
         """The parameters, as the fit sees them.
 
         Returns:
-            1/c, p and 1/τ, or None for one that is to be learned.
+            1/c, p and τ, or None for one that is to be learned.
         """
-        rate, taper_rate = (None if time is None else 1 / time for time in (self.scale, self.taper))
-        return rate, self.exponent, taper_rate
+        return None if self.scale is None else 1 / self.scale, self.exponent, self.taper
 
     def with_coordinates(self, coordinates: Coordinates) -> TaperedPowerLaw:
         """Undo `coordinates`.
 
         Args:
-            coordinates: 1/c, p and 1/τ.
+            coordinates: 1/c, p and τ.
 
         Returns:
             The law with those parameters.
         """
-        return TaperedPowerLaw(1 / coordinates[0], coordinates[1], 1 / coordinates[2])
+        return TaperedPowerLaw(1 / coordinates[0], coordinates[1], coordinates[2])
 
     def bounds(self, slowest: Scalar, fastest: Scalar) -> Sequence[tuple[Scalar, Scalar]]:
         """Where to search.
@@ -231,21 +230,21 @@ class TaperedPowerLaw(NamedTuple):
             slowest, fastest: The range of decays that the events can show, per unit time.
 
         Returns:
-            The ranges of 1/c, p and 1/τ.
+            The ranges of 1/c, p and τ.
         """
-        return (slowest, fastest), (0.2, 4.0), (slowest, fastest)
+        return (slowest, fastest), (0.2, 4.0), (1 / fastest, 1 / slowest)
 
     def mixture(self, coordinates: Coordinates) -> tuple[Array, Array]:
         """(1 + t/c)^−p is exp(−βt) averaged over β·c ~ Gamma(p), and the taper adds 1/τ to each β.
 
         Args:
-            coordinates: 1/c, p and 1/τ.
+            coordinates: 1/c, p and τ.
 
         Returns:
             (37,) decays per unit time, and their weights.
         """
         points, heights = _gamma_quadrature(coordinates[1], _TAPERED_TERMS)
-        points += coordinates[2] / coordinates[0]
+        points += 1 / (coordinates[0] * coordinates[2])
         return coordinates[0] * points, heights / points / (heights / points).sum()
 
     def log_density(self, lags: Array) -> Array:
@@ -257,11 +256,20 @@ class TaperedPowerLaw(NamedTuple):
         Returns:
             log g at each.
         """
-        rate, exponent, taper_rate = coordinates = jax.tree.leaves(self.coordinates())
+        rate, exponent, taper = coordinates = jax.tree.leaves(self.coordinates())
         decays, weights = self.mixture(coordinates)
-        return jnp.log((decays * weights).sum()) - exponent * jnp.log(1 + rate * lags) - taper_rate * lags
+        return jnp.log((decays * weights).sum()) - exponent * jnp.log(1 + rate * lags) - lags * (1 / taper)
 
-    as_params = PowerLaw.as_params
+    def as_params(self, baseline: ArrayLike, adjacency: ArrayLike) -> Params:
+        """As `PowerLaw.as_params`.
+
+        Args:
+            baseline, adjacency: μ and A.
+
+        Returns:
+            Parameters with this law as a sum of exponentials.
+        """
+        return PowerLaw.as_params(self, baseline, adjacency)  # type: ignore[arg-type]
 
 
 def _gamma_quadrature(shape: Array, terms: int) -> tuple[Array, Array]:

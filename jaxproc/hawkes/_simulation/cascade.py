@@ -78,7 +78,7 @@ class Cascade:
         times, numbers, zero = jnp.zeros(size, dtype), jnp.zeros(size, jnp.int32), jnp.zeros((), jnp.int32)
         empty = Draws(times, times, numbers, None if self.pool is None else numbers, numbers)
         points = self.places and jnp.zeros((size, self.places.centres.shape[1]), dtype)
-        empty = empty._replace(points=points, magnitudes=self.magnitudes and times)  # type: ignore[arg-type]
+        empty = empty._replace(points=points, magnitudes=self.magnitudes and times)
         queue = Queue(empty, zero, zero, key, zero, times[0])
         if history is not None and alive is not None:
             queue = self._from_history(queue, history, alive)
