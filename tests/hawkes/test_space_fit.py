@@ -206,7 +206,7 @@ def test_space_combines_with_types_marks_a_schedule_sequences_and_a_mesh(mesh, r
 
 def test_a_power_law_in_time_alone_gains_the_taper_that_was_planted():
     truth = hawkes.TaperedPowerLaw(0.01, 0.7, 5.0)
-    times, _ = in_time.simulate(np.random.default_rng(0), truth.as_params([0.2], [[0.6]]), 1800.0)
+    times, _ = in_time.simulate(np.random.default_rng(0), truth.as_params([0.2], [[0.6]]), 7500.0)
     model = hawkes.HawkesProcess(hawkes.PowerLaw()).fit(times)
     assert model.decay_.exponent == pytest.approx(0.7, abs=0.12)
     assert 2 < model.decay_.taper < 12

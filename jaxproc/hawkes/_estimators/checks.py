@@ -26,8 +26,8 @@ from jaxproc.hawkes._solvers.subproblem import Constraints
 
 type Held = npt.ArrayLike | None
 
-TAPER_GAIN = 2.0
-"""What a taper must add to ℓ. It is about the likelihood-ratio test at 5%."""
+WORTH_A_PARAMETER = 2.0
+"""What a taper, or a heavy tail in space, must add to ℓ. It is about the likelihood-ratio test at 5%."""
 
 
 def checked_kernel(decay: Any) -> TriggeringKernel:

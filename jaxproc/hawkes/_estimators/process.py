@@ -27,7 +27,7 @@ from jaxproc.hawkes._data.processes import aligned_across, kept_after_fit, local
 from jaxproc.hawkes._data.times import as_times, elapsed, later
 from jaxproc.hawkes._estimators.base import to_numpy
 from jaxproc.hawkes._estimators.checks import (
-    TAPER_GAIN,
+    WORTH_A_PARAMETER,
     Held,
     check_fittable,
     checked_constraints,
@@ -248,7 +248,7 @@ class HawkesProcess(Linking, Forecasting):
         state = fitted(kernel)
         if self.taper and (with_taper := tapered(kernel)) is not None:
             rival = fitted(with_taper)
-            state = rival if rival.best.gain - state.best.gain >= TAPER_GAIN else state
+            state = rival if rival.best.gain - state.best.gain >= WORTH_A_PARAMETER else state
         if self.solver == "em":
             return fit_by_em(state, jax.jit(subproblem_at)(state, events, state.best.position), events, self.progress)
         return state

@@ -14,7 +14,7 @@ from jaxproc._core.xla.backend import compile_together
 from jaxproc.hawkes._data.background import Intensities, best_map
 from jaxproc.hawkes._data.event_log import EventLog
 from jaxproc.hawkes._data.pruning import with_pairs
-from jaxproc.hawkes._estimators.checks import TAPER_GAIN, not_finite, tapered
+from jaxproc.hawkes._estimators.checks import WORTH_A_PARAMETER, not_finite, tapered
 from jaxproc.hawkes._estimators.first_guess import first_guess, search_space, without_taper
 from jaxproc.hawkes._model.events import Events, Places
 from jaxproc.hawkes._model.space import SpaceTimeParams
@@ -40,6 +40,9 @@ _STALE, _STALE_AT_END = 1.0, 0.25
 
 # Taking the intensities to be so many times higher than they are gives fewer pairs.
 _ROUGHLY = 30
+
+# A tail that is so many standard errors from a Gaussian is not put to the test.
+_CLEAR_TAIL = 4
 
 _estimates = jax.jit(SpaceTimeSearch.estimates)
 _tiling = jax.jit(on_each_shard(Tiling.of), static_argnums=1)
@@ -80,6 +83,7 @@ class _Fit:
         arrays: Any = [None if given is None else np.asarray(given, events.dtype) for given in held]
         self.held = Constraints(*arrays)
         self.scored, self.history = np.flatnonzero(log.scored), list[float]()
+        self.pinned: list[int] = []
         self.noise = 20 * float(np.finfo(events.dtype).eps) * len(self.scored)
         self.rough = max(tolerance, 0.3, 1e-5 * len(self.scored))
         # With few events ℓ is flat in the parameters, and people read those, so they are found more closely.
@@ -100,6 +104,8 @@ class _Fit:
             yield from self._allow_for_unknown_places()
         if with_taper:
             yield from self._drop_needless_taper(kernel)
+        if "tail" in self.space.names:
+            yield from self._drop_needless_tail()
         yield from self._climb(self.tolerance, _STALE_AT_END)
 
     def _start(self, kernel: TriggeringKernel) -> None:
@@ -142,10 +148,23 @@ class _Fit:
         kept, before, law = vars(self).copy(), self._objective(), self._estimates()
         self._move_to(*without_taper(self.log, self.space, plain, law))
         yield from self._climb(self.rough / 10, _STALE)
-        if before - self._objective() >= TAPER_GAIN:
+        if before - self._objective() >= WORTH_A_PARAMETER:
             vars(self).update(kept)
         else:
             self._move_to(*search_space(self.log, plain, self._estimates()))
+
+    def _drop_needless_tail(self) -> Iterator[None]:
+        """Where data are few, a heavy tail costs little ℓ, and puts children that nobody sees beyond the region."""
+        yield from self._climb(self.rough / 10, _STALE_AT_END)
+        place, position = len(self.space.lowest) + self.space.names.index("tail"), np.array(self.best.trial.position)
+        if position[place] == 0 or position[place] ** 2 > _CLEAR_TAIL**2 * self.best.variances(self.space)[place]:
+            return
+        kept, before = vars(self).copy(), self._objective()
+        position[place], self.pinned = 0, [place]
+        self.best = self._evaluate(position)
+        yield from self._climb(self.rough / 10, _STALE_AT_END)
+        if before - self._objective() >= WORTH_A_PARAMETER:
+            vars(self).update(kept)
 
     def _move_to(self, space: SpaceTimeSearch, starts: list[np.ndarray]) -> None:
         self.space, self.pruned_at = space, starts[0]
@@ -155,10 +174,12 @@ class _Fit:
         def moved() -> float:
             return 0 if self.events.pairs is None else np.abs(self.best.trial.position - self.pruned_at).max()
 
+        span = np.array(self.space.span)
+        span[self.pinned] = 0
         while len(self.history) < _MOST_TRIALS and self.best.is_finite:
             if moved() > stale:
                 self._refresh(np.asarray(self.best.rates).sum(1))
-            for best in climb(self._evaluate, self.best, np.asarray(self.space.span), tolerance, self.noise):
+            for best in climb(self._evaluate, self.best, span, tolerance, self.noise):
                 self.best = best
                 self.history.append(self._objective())
                 yield

@@ -91,14 +91,21 @@ class Profile(NamedTuple):
     def is_finite(self) -> bool:
         return bool(np.isfinite(np.append(self.information, self.trial.gain)).all())
 
+    def variances(self, space: SpaceTimeSearch) -> np.ndarray:
+        return np.diag(self._inverse(space)[0])
+
     def covariance(self, space: SpaceTimeSearch) -> Covariance:
         """A coordinate on its bound still counts as uncertain: a Gaussian is only the end of the range of tails."""
-        moves = np.asarray(space.span) > 0
-        known = moves & (np.diag(self.information) > _RIDGE)
-        of_kernel = np.zeros_like(self.information)
-        of_kernel[np.ix_(known, known)] = np.linalg.inv(_positive(self.information[np.ix_(known, known)]))
-        rest: Any = self.unit, self.blocks, self.sensitivity, of_kernel, self.extra_variance, known | ~moves
+        of_kernel, known = self._inverse(space)
+        rest: Any = self.unit, self.blocks, self.sensitivity, of_kernel, self.extra_variance, known
         return jax.device_put(Covariance(self.weights, self.trial.position, space, *rest))
+
+    def _inverse(self, space: SpaceTimeSearch) -> tuple[np.ndarray, np.ndarray]:
+        """Of the information, and which coordinates are held or identified."""
+        moves = np.asarray(space.span) > 0
+        known, inverse = moves & (np.diag(self.information) > _RIDGE), np.zeros_like(self.information)
+        inverse[np.ix_(known, known)] = np.linalg.inv(_positive(self.information[np.ix_(known, known)]))
+        return inverse, known | ~moves
 
 
 @jax.jit
