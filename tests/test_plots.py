@@ -40,7 +40,9 @@ def test_maps():
     model = jaxproc.load(FOLDER / "3" / "hawkes-space.npz")
     mesh = drawn(plots.background_map, model).collections[0]
     assert_close(
-        mesh.get_array()[70, 90], model.background_density([mesh.get_coordinates()[70:72, 90:92].mean((0, 1))])[0], 1e-3
+        mesh.get_array()[70, 90],
+        model.background_density([mesh.get_coordinates()[70:72, 90:92].mean((0, 1))[::-1]])[0],
+        1e-3,
     )
     lines, table, links = drawn(plots.link_map, model, top=3).collections[0], model.event_table(), model.links(top=3)
     assert_close(np.array(lines.get_segments())[..., 0], table["x"][np.c_[links.parent, links.child]], 0)

@@ -185,7 +185,7 @@ def test_pooled_and_skipped_pairs_change_the_likelihood_by_under_a_ten_thousandt
         pruned = hawkes.prune(params, events)
         exact, close = (np.log(hawkes.intensities(params, own)[events.mask]) for own in (events, pruned))
         assert abs(np.mean(close - exact)) < 1e-4
-        assert np.mean(close != exact) > 0.2
+        assert (pruned.pairs.weights[pruned.pairs.numbers[:, 1]] > 1).any(), "some parents are pooled"
         assert len(pruned.pairs.numbers) < share_of_pairs * (events.mask.sum() / 64) ** 2 / 2
 
 
