@@ -18,12 +18,12 @@ import numpy as np
 from jaxtyping import Array
 lazy from scipy.spatial import KDTree
 
-from jaxproc._core.arrays.indexing import EXACT
+from jaxproc._core.arrays.indexing import EXACT, put
 from jaxproc._core.arrays.padding import padded
 from jaxproc.hawkes._model.space import MAP_TAIL, share_in_region
 
 _FOLDS, _MOST_CENTRES, _LEAST_WEIGHT = 48, 8192, 0.1
-_POINTS_AT_ONCE, _CENTRES_AT_ONCE = 256, 1024
+_POINTS_AT_ONCE, _CENTRES_AT_ONCE = 64, 512
 
 _FEWEST_CENTRES, _MOST_HELD_OUT = 32, 50_000
 
@@ -33,6 +33,8 @@ _NEIGHBOURS = 64
 
 # So many times the range. With these the map can do all that a slow triggering kernel could, in its place.
 _FIXED_WIDTHS = 0.5, 1.5
+
+_MOST_BLOCKS = (1 + len(_WIDTHS) + len(_FIXED_WIDTHS)) * _MOST_CENTRES // _CENTRES_AT_ONCE
 
 # The map must gain this much in ℓ. It drops any density with less than this share, but for the uniform.
 _LEAST_GAIN, _LEAST_SHARE = 8.0, 0.005
@@ -90,10 +92,9 @@ class BackgroundMap:
             # An address is a kernel that is far narrower than the resolution, with the height of a square that wide.
             heights = masses * np.c_[np.full(len(scales), self.resolution**-2), MAP_TAIL / (np.pi * scales)]
             scales = np.c_[np.full(len(scales), (1e-4 * self.resolution) ** 2), scales]
-            for column in np.flatnonzero(self.shares[1:]):
-                result[rows, 1 + column] = _smoothed(
-                    points[rows], self.centres[used], scales[:, column], heights[:, column]
-                )
+            wanted = np.flatnonzero(self.shares[1:])
+            sums = _smoothed(points[rows], self.centres[used], scales[:, wanted], heights[:, wanted])
+            result[np.ix_(rows, 1 + wanted)] = sums
         return result
 
     def kernels(self, used: np.ndarray | bool = True) -> tuple[np.ndarray, np.ndarray]:
@@ -125,20 +126,29 @@ class BackgroundMap:
 
 
 def _smoothed(points: np.ndarray, centres: np.ndarray, scales: np.ndarray, heights: np.ndarray) -> np.ndarray:
-    """In blocks of one shape, which compile once."""
-
-    def blocks(rows: np.ndarray, length: int) -> np.ndarray:
-        return padded(rows, -(-len(rows) // length) * length, 0, np.float32).reshape(-1, length, rows.shape[1]).mT
-
-    kernels = jax.device_put(list(blocks(np.c_[1 / scales, heights, centres], _CENTRES_AT_ONCE)))
-    sums = [[_smoothed_block(some, table) for table in kernels] for some in blocks(points, _POINTS_AT_ONCE)]
-    return np.reshape(jax.device_get(sums), (len(sums), len(kernels), _POINTS_AT_ONCE)).sum(1).ravel()[: len(points)]
+    """(points, widths), from blocks of kernels in a buffer of one shape, so that it compiles once."""
+    n_widths, n_blocks = scales.shape[1], -(-len(centres) // _CENTRES_AT_ONCE)
+    kernels = np.zeros((n_widths, 2 + centres.shape[1], n_blocks * _CENTRES_AT_ONCE), np.float32)
+    kernels[:, 0, : len(centres)], kernels[:, 1, : len(centres)] = 1 / scales.T, heights.T
+    kernels[:, 2:, : len(centres)] = centres.T
+    blocks = kernels.reshape(*kernels.shape[:2], n_blocks, _CENTRES_AT_ONCE).swapaxes(1, 2)
+    buffer = jax.device_put(padded(blocks.reshape(-1, *blocks.shape[2:]), _MOST_BLOCKS))
+    chunks = padded(points, -(-len(points) // _POINTS_AT_ONCE) * _POINTS_AT_ONCE, 0, np.float32)
+    count = n_widths * n_blocks
+    sums = [_smoothed_chunk(some.T, buffer, count) for some in chunks.reshape(-1, _POINTS_AT_ONCE, points.shape[1])]
+    return np.hstack(jax.device_get(sums))[:count, : len(points)].reshape(n_widths, n_blocks, len(points)).sum(1).T
 
 
 @jax.jit
-def _smoothed_block(points: Array, kernels: Array) -> Array:
-    squared = sum((point[:, None] - centre) ** 2 for point, centre in zip(points, kernels[2:], strict=True))
-    return jnp.matmul(1 / (1 + squared * kernels[0]) ** (1 + MAP_TAIL), kernels[1], precision=EXACT)
+def _smoothed_chunk(points: Array, blocks: Array, count: int) -> Array:
+    def add_block(number: Array, sums: Array) -> Array:
+        inverse_scales, heights, *centres = blocks[number]
+        squared = sum((point[:, None] - centre) ** 2 for point, centre in zip(points, centres, strict=True))
+        return put(
+            sums, number, jnp.matmul(1 / (1 + squared * inverse_scales) ** (1 + MAP_TAIL), heights, precision=EXACT)
+        )
+
+    return jax.lax.fori_loop(0, count, add_block, jnp.zeros((len(blocks), points.shape[1]), points.dtype))
 
 
 def _folds(edges: np.ndarray, times: np.ndarray) -> np.ndarray:

@@ -98,7 +98,8 @@ class _Fit:
                 yield from self._climb(self.rough, _STALE)
                 before, rates = self._objective(), np.asarray(self.best.rates, float)[self.scored]
                 self._draw_map(rates[:, 0] / rates.sum(1))
-                if abs(self._objective() - before) < max(10 * self.rough, 0.002 * len(self.scored)):
+                settled = abs(self._objective() - before) < max(10 * self.rough, 0.002 * len(self.scored))
+                if settled or self.log.geography.background is None:
                     break
         if self.events.places is not None and self.events.places.known is not None:
             yield from self._allow_for_unknown_places()
