@@ -110,14 +110,15 @@ def _hawkes_fit(command: argparse.ArgumentParser) -> None:
     add("--sequence", metavar="COL", help="splits the rows into independent sequences")
     _columns(add, "--keep", "copied to the result tables, such as an id")
 
-    add = command.add_argument_group("model").add_argument
+    model = command.add_argument_group("model")
+    add = model.add_argument
     add(
         "--time-unit",
         choices=["second", "minute", "hour", "day", "week", "year"],
         help="the unit of the results. Dates and Unix times are converted to it, and other numbers are taken "
         "to be in it. Without it, dates are in days and numbers stay as they are",
     )
-    decay = command.add_mutually_exclusive_group().add_argument
+    decay = model.add_mutually_exclusive_group().add_argument
     decay("--decay", type=float, metavar="RATE", help="hold the decay at this rate, instead of learning it")
     decay("--power-law", action="store_true", help="Omori's law in place of an exponential decay")
     add("--no-taper", action="store_true", help="never taper the power law")
