@@ -29,7 +29,7 @@ class _Coordinate(NamedTuple):
 def first_guess(log: EventLog) -> SpaceTimeParams:
     """The lag and the range of the closest pairs, by lag times squared distance (Zaliapin et al. 2008)."""
     gaps = log.gaps[log.gaps > 0]
-    lag, distance = float(np.median(gaps)) if len(gaps) else float(log.labels.lengths.max()), None
+    lag = float(np.median(gaps)) if len(gaps) else float(log.labels.lengths.max())
     productivity = None if log.magnitudes is None or not np.ptp(log.magnitudes) else 0.5 / log.magnitudes.std()
     if productivity is not None:
         productivity = min(productivity, 5 / np.ptp(log.magnitudes))  # type: ignore[arg-type]

@@ -47,7 +47,7 @@ class SearchSpace:
 
     @classmethod
     def of(cls, kernel: TriggeringKernel, events: Events) -> SearchSpace:
-        ranges, given = kernel.bounds(*useful_decays(events)), kernel.coordinates()
+        ranges, given = kernel.bounds(*_useful_decays(events)), kernel.coordinates()
         bounds = [ends if value is None else (value, value) for value, ends in zip(given, ranges, strict=True)]
         lowest, highest = jnp.array(bounds, events.dtype).T
         learned = tuple(number for number, value in enumerate(given) if value is None)
@@ -79,7 +79,7 @@ class SearchSpace:
         return as_exponentials(Params(*self.estimates(weights, position)[:3]))
 
 
-def useful_decays(events: Events) -> tuple[Array, Array]:
+def _useful_decays(events: Events) -> tuple[Array, Array]:
     """From one over the longest window to one over the shortest gap.
 
     Below that range Poisson data fit as explosive. Above it every term of ℓ falls as β grows.
