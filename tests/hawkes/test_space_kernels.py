@@ -65,6 +65,13 @@ def test_the_kernels_give_the_references_answers(degrees, rng):
         assert_close(hawkes.residuals(params, events), reference.residuals(truth, exact), 1e-4)
 
 
+def test_the_rate_over_the_whole_plane_is_the_slope_of_the_references_compensator(rng):
+    params, events, truth, exact = both_forms(rng, degrees=False)
+    times, step = np.linspace(exact.in_time.start, exact.in_time.end, 25), 1e-6
+    before, after = (np.array([reference.compensators(truth, exact, t) for t in at]) for at in (times - step, times))
+    assert_close(hawkes.intensity_at(params, events, times - times[0]), (after - before) / step, 1e-4)
+
+
 def test_the_gradient_is_the_references_slope_also_on_four_devices(mesh):
     params, events, truth, exact = both_forms(np.random.default_rng(0), False, mesh=mesh)
     value, gradient = jax.jit(jax.value_and_grad(hawkes.log_likelihood))(params, events)
