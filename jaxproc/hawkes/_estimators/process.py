@@ -96,7 +96,7 @@ class HawkesProcess(Linking, Forecasting):
         decay_: β, an array of them, or a `TriggeringKernel` with its fitted parameters.
         range_, tail_, productivity_, range_growth_, repeat_share_: As in `SpaceTimeParams`, or None where the events
             have no places, no magnitudes or no repeated addresses.
-        params_: The same for `log_likelihood` and the other pure functions: `Params` with the triggering kernel as
+        params_: The fit for `log_likelihood` and the other pure functions: `Params` with the triggering kernel as
             exponentials, or with places or magnitudes, `SpaceTimeParams`.
         region_: (corners + 1, 2): the region's closed outline, with longitude first if it is in degrees; or None.
         distance_unit_: "km" for degrees, and otherwise None.
