@@ -16,7 +16,7 @@ from jaxproc._core.arrays.padding import padded
 from jaxproc._core.distribution.shards import ONE_DEVICE
 from jaxproc.hawkes._data.kd_tree import KDTree, Nodes
 from jaxproc.hawkes._model.events import Events, TilePairs
-from jaxproc.hawkes._model.likelihood import density_of, intensities
+from jaxproc.hawkes._model.likelihood import baseline_factors, density_of, intensities
 from jaxproc.hawkes._model.marks import norms
 from jaxproc.hawkes._model.space import AnyParams, SpaceTimeParams, align_in_space, productivities, squared_scales
 from jaxproc.hawkes._model.triggering import mixture_of
@@ -101,7 +101,7 @@ def _factors(params: SpaceTimeParams, events: Events) -> _Factors:
         decays=decays,
         scales=jnp.broadcast_to(1 if params.range is None else squared_scales(params, events.magnitudes), len(events)),
         densities=density_of(params, events),
-        baselines=params.baseline[events.types, 0 if events.cells is None else events.cells],
+        baselines=params.baseline[events.types, 0 if events.cells is None else events.cells] * baseline_factors(events),
     )
 
 

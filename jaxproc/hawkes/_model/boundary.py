@@ -16,7 +16,7 @@ from jaxproc._core.distribution.shard_maps import on_each_shard
 from jaxproc._core.distribution.shards import ONE_DEVICE, WHOLE
 from jaxproc._core.types import PyTree
 from jaxproc.hawkes._model.clock import Lag
-from jaxproc.hawkes._model.events import Events, sum_of_parents
+from jaxproc.hawkes._model.events import Closures, Events, sum_of_parents
 from jaxproc.hawkes._model.marks import SparseMarks
 from jaxproc.hawkes._model.recurrence import Past, State
 
@@ -79,4 +79,8 @@ def all_gathered[Value](events: Value) -> Value:
     names = "clock", "until_end", "types", "mask", "sizes", "cells", "rows", "magnitudes"
     joined = shards.concatenate({name: getattr(events, name) for name in names})
     places = events.places and events.places.with_rows(shards.concatenate)
+    if modulation := events.modulation:
+        joined["modulation"] = modulation._replace(factors=shards.concatenate(modulation.factors))
+    if closures := events.closures:
+        joined["closures"] = Closures(*shards.concatenate(closures[:2]), *closures[2:])
     return replace(events, **joined, marks=marks, places=places, shards=ONE_DEVICE)

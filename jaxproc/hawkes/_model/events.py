@@ -67,6 +67,44 @@ class Labels:
     geography: Any = None
     """For events with places, the host's `Geography`: their region, their projection and the background map."""
     least_magnitude: float | None = None
+    zone: str | None = None
+    """The time zone whose clock the cycles follow. The dates themselves are then in UTC."""
+    rounding: Any = None
+    """The host's `Rounding`, once the times have been spread within their steps."""
+    timetable: Any = None
+    """The host's `Timetable`: when events can be seen, and the baseline's modulation."""
+    guessed_edges: tuple[bool, bool] = False, False
+    """Whether the windows' starts, and their ends, are only the first and last events of several sequences."""
+
+
+@split_fields("factors")
+class Modulation(NamedTuple):
+    """A known factor on the baseline, such as that of a cycle or of covariates.
+
+    Attributes:
+        factors: (n,) its value at each event, for the event's type.
+        means: (types, cells) its mean over each cell's `exposure`.
+    """
+
+    factors: Float[Array, " n"]
+    means: Float[Array, "types cells"]
+
+
+@split_fields("until_next", "next")
+class Closures(NamedTuple):
+    """The stretches in which no event can be seen, window by window, each window's from its last to its first.
+
+    Attributes:
+        until_next: (n,) the time from each event to the next closure in its window.
+        next: (n,) that closure's number. Closure 0 has no length, and stands for none.
+        clock: (closures,) the time from each one's start to the end of its window, and that window's sequence.
+        lengths: (closures,).
+    """
+
+    until_next: Float[Array, " n"]
+    next: Int[Array, " n"]
+    clock: Clock
+    lengths: Float[Array, " closures"]
 
 
 @split_fields("points", "density", "boundary", "known", "weights")
@@ -154,6 +192,8 @@ class Events:
         places: `Places`, or None.
         magnitudes: (n,) magnitudes less the least one, or None.
         pairs: The `TilePairs` that `prune` chose, or None for every pair.
+        modulation: The baseline's `Modulation`, or None.
+        closures: `Closures`, or None. `exposure` leaves them out.
     """
 
     clock: Clock
@@ -173,6 +213,8 @@ class Events:
     places: Places | None = None
     magnitudes: Float[Array, " n"] | None = None
     pairs: TilePairs | None = None
+    modulation: Modulation | None = None
+    closures: Closures | None = None
     host: ClassVar[Host]
 
     def __len__(self) -> int:
@@ -303,9 +345,9 @@ def make_events(
 ) -> Events:
     """The traceable form of `as_events`: differentiable in times, marks, sizes and the window.
 
-    It sorts, and checks shapes but no values. Events before `start` are history; those after `end`, or
-    outside `mask`, are padding. Times that are already float32 have lost what float32 cannot hold: pass Unix
-    times as integers, or as NumPy float64 from outside `jit`.
+    It sorts, and checks shapes but no values: a type out of range makes ℓ NaN. Events before `start` are history; those
+    after `end`, or outside `mask`, are padding. Times that are already float32 have lost what float32 cannot hold: pass
+    Unix times as integers, or as NumPy float64 from outside `jit`.
 
     Args:
         times: (n,) numbers in any order.
@@ -348,10 +390,12 @@ def assemble(
     clock = jax.tree.map(partial(jnp.where, present), clock, length)
     rows = time_order(clock, present)
     clock, present, types, sizes = jax.tree.map(lambda leaf: take(leaf, rows), (clock, present, types, sizes))
+    known = (types >= 0) & (types < n_types)
+    clock = clock._replace(high=jnp.where(present & ~known, jnp.nan, clock.high))
     events = Events(
         clock=clock,
         until_end=jnp.where(present, length.since(clock).time, 0),
-        types=jnp.where(present, types, 0),
+        types=jnp.where(present & known, types, 0),
         mask=present & ~(clock.high < 0),
         sizes=None if sizes is None else jnp.where(present, sizes, 0),
         marks=None,

@@ -4,7 +4,8 @@
 c[u,v] = Σ{j: sⱼ=v} (1 − exp(−β(end−tⱼ)))·⟨b[u],mⱼ⟩·size[j]
 ℓ      = Σᵢ log λᵢ − W·(end−start)·Σᵤ μ[u] − Σᵤᵥ A[u,v]·c[u,v]
 
-In space, μ is multiplied by u(xᵢ), and h is that of `space.py`.
+In space, μ is multiplied by u(xᵢ), and h is that of `space.py`. A `Modulation` multiplies μ too, and c leaves out the
+children that `closures.py` says are lost.
 """
 
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from jaxproc._core.arrays.indexing import EXACT, look_up
 from jaxproc._core.arrays.padding import from_blocks
 from jaxproc._core.distribution.shard_maps import on_each_shard, rows_on_each_shard
 from jaxproc.hawkes._model.boundary import on_all_events
+from jaxproc.hawkes._model.closures import lost_shares
 from jaxproc.hawkes._model.events import Events, sum_of_parents
 from jaxproc.hawkes._model.excitation import excitation, excitation_through_sums
 from jaxproc.hawkes._model.marks import Marks, gram
@@ -179,7 +181,11 @@ def background_rates(params: AnyParams, events: Events) -> Float[Array, " n"]:
 
 def background(params: AnyParams, events: Events) -> Float[Array, " n"]:
     """μ at each event, for expanded parameters."""
-    return look_up(params.baseline.ravel(), baseline_entries(events))
+    return look_up(params.baseline.ravel(), baseline_entries(events)) * baseline_factors(events)
+
+
+def baseline_factors(events: Events) -> Float[Array, " n"]:
+    return jnp.ones_like(events.until_end) if events.modulation is None else events.modulation.factors
 
 
 def baseline_entries(events: Events) -> Int[Array, " n"]:
@@ -187,19 +193,22 @@ def baseline_entries(events: Events) -> Int[Array, " n"]:
     return events.types if events.cells is None else events.types * len(events.exposure) + events.cells
 
 
-def baseline_mass(events: Events) -> Float[Array, " cells"]:
+def baseline_mass(events: Events) -> Float[Array, "types cells"]:
     """What one unit of baseline adds to the compensator."""
-    return events.mark_mass * events.exposure
+    means = jnp.ones((events.n_types, 1), events.dtype) if events.modulation is None else events.modulation.means
+    return events.mark_mass * events.exposure * means
 
 
 def offspring_mass(decay: Float[Array, ""], events: Events) -> Float[Array, "types types"]:
     """c: what one unit of adjacency adds to the compensator."""
 
-    def inside(times: Array, until_end: Array) -> Array:
+    def inside(times: Array, until_end: Array, lost: Array | None) -> Array:
         until_start = jnp.where(times < 0, -times, 0)  # history only
-        return -jnp.expm1(-decay * (until_end - until_start)) * jnp.exp(-decay * until_start)
+        shares = -jnp.expm1(-decay * (until_end - until_start)) * jnp.exp(-decay * until_start)
+        return shares if lost is None else shares - lost
 
-    parents = sum_of_parents(events, inside, (events.times, events.until_end))
+    lost = events.closures and lost_shares(decay, events.closures)
+    parents = sum_of_parents(events, inside, (events.times, events.until_end, lost))
     return events.shards.sum(jnp.matmul(events.mark_moment, parents.T, precision=EXACT))
 
 

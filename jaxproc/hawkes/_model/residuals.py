@@ -12,6 +12,7 @@ from jaxproc._core.arrays.indexing import EXACT, look_up
 from jaxproc._core.distribution.shard_maps import on_each_shard, rows_on_each_shard
 from jaxproc._core.types import PyTree
 from jaxproc.hawkes._model.boundary import past_of_shard, until_next_shard
+from jaxproc.hawkes._model.closures import lost_shares
 from jaxproc.hawkes._model.events import Events
 from jaxproc.hawkes._model.excitation import Visit
 from jaxproc.hawkes._model.likelihood import sum_over_components
@@ -24,7 +25,12 @@ from jaxproc.hawkes._model.space import AnyParams, in_time_alone
 @jax.jit
 @on_each_shard
 def intensity_at(
-    params: AnyParams, events: Events, times: ArrayLike, cells: ArrayLike | None = None, sequence: ArrayLike = 0
+    params: AnyParams,
+    events: Events,
+    times: ArrayLike,
+    cells: ArrayLike | None = None,
+    sequence: ArrayLike = 0,
+    factors: ArrayLike | None = None,
 ) -> Float[Array, "times types"]:
     """λᵤ(t) = W·μ[u] + Σ{j: tⱼ<t} A[u,sⱼ]·β·exp(−β(t−tⱼ))·⟨b[u],mⱼ⟩·size[j], at any times.
 
@@ -34,14 +40,17 @@ def intensity_at(
         times: (times,), counted from the window's start.
         cells: (times,) their baseline cells, if there is a schedule.
         sequence: The number of the sequence that they lie in.
+        factors: (times, types) the baseline's modulation at them, if it has one.
 
     Returns:
-        (times, types), in events per unit time.
+        (times, types), in events per unit time. In a closure, it is the rate that there would be without it.
     """
     params, events = align(*in_time_alone(params, events))
     times, (high, low, sequences) = jnp.asarray(times, events.dtype), events.clock
     if cells is None and events.cells is not None:
         raise ValueError("the events have a schedule, so give the cell of each time")
+    if factors is None and events.modulation is not None:
+        raise ValueError("the events' baseline has a modulation, so give its factors at each time")
     in_sequence = events.present if sequences is None else events.present & (sequences == sequence)
     elsewhere = jnp.inf if sequences is None else jnp.where(sequences < sequence, -jnp.inf, jnp.inf)
     last = jnp.searchsorted(jnp.where(in_sequence, high, elsewhere), times) - 1
@@ -57,7 +66,7 @@ def intensity_at(
         pending, _ = _scan_pending(decay, adjacency, events, pick, (no_past, nothing), jnp.arange(len(events)))
         return jnp.where(started, decay * jnp.exp(-decay * lags), 0)[:, None] * pending
 
-    baseline = params.baseline.T[0 if cells is None else jnp.asarray(cells)]
+    baseline = params.baseline.T[0 if cells is None else jnp.asarray(cells)] * (1 if factors is None else factors)
     return events.mark_mass * baseline + events.shards.sum(sum_over_components(component, params))
 
 
@@ -70,13 +79,20 @@ def residuals(params: AnyParams, events: Events, background: ArrayLike | None = 
     Args:
         params: μ, A and β.
         events: The events, with their windows.
-        background: (n,) the baseline's term of each integral. It is needed with a schedule or several sequences.
+        background: (n,) the baseline's term of each integral. It is needed with a schedule, a modulation, closures
+            or several sequences.
 
     Returns:
         (n,) in time order, with 0 for the rows that are not scored.
     """
-    if background is None and (events.cells is not None or events.clock.sequence is not None):
+    if background is None and jax.tree.leaves(
+        (events.cells, events.modulation, events.closures, events.clock.sequence)
+    ):
         raise ValueError("with a schedule or several sequences give background, or use HawkesProcess.residuals")
+    if events.closures and events.shards:
+        raise ValueError(
+            "residuals of events with closures need them on one device; HawkesProcess.residuals sees to it"
+        )
     integrals = _integrals(params, events, background is None)
     return jnp.where(events.mask, integrals if background is None else integrals + background, 0)
 
@@ -99,9 +115,10 @@ def _integrals(params: AnyParams, events: Events, with_baseline: bool) -> Float[
     before_first = rates * jnp.maximum(events.shards.min(events.times[0]), 0)
 
     def component(decay: Array, adjacency: Array) -> Array:
-        def close(partial_sums: Array, pending: Array, columns: tuple[Array, ...], real: Array) -> tuple[Array, Array]:
-            interval, until_start, types, mask = columns
+        def close(partial_sums: Array, pending: Array, columns: PyTree, real: Array) -> tuple[Array, Array]:
+            interval, until_start, types, mask, lost = columns
             fraction = -jnp.expm1(-decay * interval) * jnp.exp(-decay * until_start)
+            fraction = fraction if lost is None else jnp.maximum(fraction - lost, 0)
             integrals = fraction[:, None] * pending + interval[:, None] * rates
             return _sum_between_events(partial_sums, integrals, types, mask & real)
 
@@ -111,7 +128,10 @@ def _integrals(params: AnyParams, events: Events, with_baseline: bool) -> Float[
         past = past_of_shard(decay, events)
         past = past._replace(state=jax.tree.map(children, past.state))
         start = past, jnp.zeros_like(rates) if events.shards else before_first
-        columns = interval, until_start, events.types, events.mask
+        lost = events.closures and lost_shares(decay, events.closures)
+        if lost is not None:  # less what is lost after the next event
+            lost -= has_next * following.decay_factor(decay) * jnp.roll(lost, -1)
+        columns = interval, until_start, events.types, events.mask, lost
         partial_sums, local = _scan_pending(decay, adjacency, events, close, start, columns)
         return local + _carried_into_shard(events, before_first, partial_sums) if events.shards else local
 

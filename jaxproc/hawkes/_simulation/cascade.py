@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxproc._core.arrays.indexing import running_total, take
 from jaxproc.hawkes._model.clock import two_sum
@@ -65,6 +65,8 @@ class Cascade:
     """Expanded."""
     edges: Float[Array, " steps+1"]
     cells: Int[Array, " steps"]
+    factors: Float[Array, "steps types"] | None
+    closed: Bool[Array, " steps"] | None
     pool: MarkPool | None
     capacity: int
     block: int
@@ -82,13 +84,15 @@ class Cascade:
         queue = Queue(empty, zero, zero, key, zero, times[0])
         if history is not None and alive is not None:
             queue = self._from_history(queue, history, alive)
-        rates = self.params.baseline.sum(0)[self.cells] * (self.places.cumulative[-1] if self.places else 1)
+        baselines, rows = self._baselines()
+        rates = baselines.sum(1)[rows] * (self.places.cumulative[-1] if self.places else 1)
         masses = jnp.pad(jnp.cumsum(jnp.diff(self.edges) * rates), (1, 0))
+        by_type = jnp.cumsum(baselines, 1), rows
 
         def top_up(carry: tuple[Queue, Array]) -> tuple[Queue, Array]:
             queue, passed = carry
             queue, arrivals, uniforms = self._randomness(queue)
-            queue = self._append(queue, *self._background(passed, arrivals, uniforms, masses, rates))
+            queue = self._append(queue, *self._background(passed, arrivals, uniforms, masses, rates, by_type))
             passed += arrivals[-1]
             fewest = jnp.where(passed < masses[-1], self.window, 1)
             return self._draw_children(queue, fewest), passed
@@ -104,6 +108,12 @@ class Cascade:
     def window(self) -> int:
         """How many parents are looked at for a block of children."""
         return self.block + self.block // 2
+
+    def _baselines(self) -> tuple[Float[Array, "rows types"], Int[Array, " steps"]]:
+        """A table of each type's rate, and each step's row of it."""
+        if self.factors is None:
+            return self.params.baseline.T, self.cells
+        return self.params.baseline.T[self.cells] * self.factors, jnp.arange(len(self.cells))
 
     def _from_history(self, queue: Queue, history: Draws, alive: Array) -> Queue:
         cumulative = jnp.cumsum(jnp.where(alive, self._expected_offspring(history).sum(1), 0))
@@ -156,6 +166,9 @@ class Cascade:
 
     def _append(self, queue: Queue, draws: Draws, accepted: Array) -> Queue:
         accepted &= draws.high < self.edges[-1]
+        if self.closed is not None:
+            zeros, count = jnp.zeros(self.block, jnp.int32), len(self.closed)
+            accepted &= ~take(self.closed, bisect(self.edges[1:], draws.high, zeros, zeros + count - 1, count))
         if self.places and draws.points is not None:
             accepted &= in_region(self.places, draws.points)
         counts, rows = running_total(accepted.astype(jnp.int32)), jnp.arange(self.block, dtype=jnp.int32)
@@ -164,9 +177,12 @@ class Cascade:
         return queue._replace(draws=jax.tree.map(write, queue.draws, draws), size=queue.size + counts[-1])
 
     def _background(
-        self, passed: Array, arrivals: Array, uniforms: Array, masses: Array, rates: Array
+        self, passed: Array, arrivals: Array, uniforms: Array, masses: Array, rates: Array, by_type: tuple[Array, Array]
     ) -> tuple[Draws, Array]:
-        """The events at these places along the baseline's integral, which has these values at the steps' edges."""
+        """The events at these places along the baseline's integral, which has these values at the steps' edges.
+
+        `by_type` is `_baselines`, summed along the types.
+        """
         zeros = jnp.zeros(self.block, jnp.int32)
         step = bisect(masses[1:] - passed, arrivals, zeros, zeros + len(rates) - 1, len(rates))
         start, rate = take(self.edges, step), take(rates, step)
@@ -174,7 +190,7 @@ class Cascade:
         high, lower = two_sum(high, arrivals / rate)
         # An arrival has too few digits to tell all the events apart; a uniform draw fills in below it.
         high, low = two_sum(high, low + lower + arrivals / rate * uniforms[0] * jnp.finfo(high.dtype).eps)
-        types = _categorical(jnp.cumsum(self.params.baseline.T, 1), take(self.cells, step), uniforms[1])
+        types = _categorical(by_type[0], take(by_type[1], step), uniforms[1])
         donors = None if self.pool is None else donors_of(self.pool, uniforms[2], types)
         accepted = (arrivals < masses[-1] - passed) & (start <= high) & (high < take(self.edges, step + 1))
         return self._in_space(Draws(high, low, types, donors, jnp.full_like(types, BACKGROUND)), uniforms), accepted

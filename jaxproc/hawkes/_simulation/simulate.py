@@ -45,10 +45,14 @@ class Steps(NamedTuple):
     Attributes:
         edges: (steps + 1,) increasing times from 0.
         cells: (steps,) the baseline is in cells[i] from edges[i] to edges[i+1].
+        factors: (steps, types) positive factors on the baseline, or None.
+        closed: (steps,) True where no event can happen, or None. The simulated `Events` record neither of these two.
     """
 
     edges: npt.ArrayLike
     cells: npt.ArrayLike
+    factors: npt.ArrayLike | None = None
+    closed: npt.ArrayLike | None = None
 
 
 @partial(jax.jit, static_argnames=("capacity", "block"))
@@ -183,14 +187,16 @@ def _cascade(
         raise ValueError(f"the pool has {len(pool.acceptance)} types, but the baseline has {n_types}")
     if steps is None and n_cells > 1:
         raise ValueError("the baseline has cells, so steps must say where each applies")
-    edges, cells = ([0, duration], [0]) if steps is None else steps
+    edges, cells, factors, closed = steps or Steps([0, duration], [0])
     edges = jnp.minimum(jnp.asarray(edges, dtype), jnp.asarray(duration, dtype)).at[-1].set(duration)
     params, block = (
         as_exponentials(Params(*params[:3])).expand(n_types, n_cells, dtype),
         block or default_block(capacity),
     )
     places = jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), places)
-    return Cascade(params, edges, jnp.asarray(cells, jnp.int32), pool, capacity, block, space, places, magnitudes)
+    factors = None if factors is None else jnp.asarray(factors, dtype)
+    cells, closed = jnp.asarray(cells, jnp.int32), None if closed is None else jnp.asarray(closed, bool)
+    return Cascade(params, edges, cells, factors, closed, pool, capacity, block, space, places, magnitudes)
 
 
 def _ancestors(history: Events | None, sequence: ArrayLike, cascade: Cascade) -> tuple[Draws | None, Array | None]:

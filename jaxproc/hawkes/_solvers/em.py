@@ -15,7 +15,14 @@ from jaxproc._core.loop import Status, converge
 from jaxproc._core.types import PyTree
 from jaxproc.hawkes._model.events import Events, count_by_type
 from jaxproc.hawkes._model.excitation import scan_kernel_sums
-from jaxproc.hawkes._model.likelihood import baseline_entries, baseline_mass, compensator, density_of, offspring_mass
+from jaxproc.hawkes._model.likelihood import (
+    baseline_entries,
+    baseline_factors,
+    baseline_mass,
+    compensator,
+    density_of,
+    offspring_mass,
+)
 from jaxproc.hawkes._model.pairs import relative_sums
 from jaxproc.hawkes._model.params import Params
 from jaxproc.hawkes._model.space import SpaceTimeParams, align_in_space, in_time_alone, is_spatial
@@ -54,7 +61,7 @@ def init_params(events: Events) -> Params:
     """
     counts = jnp.maximum(count_by_type(events), 1)
     decay = counts.sum() / events.exposure.sum()
-    baseline = jnp.outer(counts / 2, jnp.ones_like(events.exposure)) / baseline_mass(events).sum()
+    baseline = jnp.outer(counts / 2, jnp.ones_like(events.exposure)) / baseline_mass(events).sum(1, keepdims=True)
     adjacency = m_step(counts[:, None] / (2 * events.n_types), offspring_mass(decay, events))
     return Params(baseline[:, 0] if len(events.exposure) == 1 else baseline, adjacency, decay)
 
@@ -77,9 +84,9 @@ def em_step[Kind: (Params, SpaceTimeParams)](params: Kind, events: Events) -> tu
     in_time = in_time_alone(params, events)[1]
 
     def e_step(totals: tuple[Array, ...], sums: Array, columns: tuple[Array, ...], real: Array) -> tuple[PyTree, None]:
-        types, entries, mask = columns
+        types, entries, factors, mask = columns
         sums = sums if is_spatial(params) else mix(mixing, sums).reshape(len(sums), len(adjacency), -1)
-        from_background = take(baseline.ravel(), entries)
+        from_background = take(baseline.ravel(), entries) * factors
         rates = from_background + (take(adjacency.swapaxes(0, 1), types) * sums).sum((1, 2))
         rates = jnp.where(mask & real, rates, 1)
         per_rate = (mask & real) / rates
@@ -87,7 +94,7 @@ def em_step[Kind: (Params, SpaceTimeParams)](params: Kind, events: Events) -> tu
         gradient = sum_by(sums * per_rate[:, None, None], types, events.n_types)
         return jax.tree.map(jnp.add, totals, (jnp.log(rates).sum(), immigrants, gradient)), None
 
-    columns = events.types, baseline_entries(events), events.mask
+    columns = events.types, baseline_entries(events), baseline_factors(events), events.mask
     zeros: PyTree = jax.tree.map(jnp.zeros_like, (decays[0], baseline.ravel(), adjacency.swapaxes(0, 1)))
     if is_spatial(params):
         zeros = jnp.log(jnp.where(events.mask, density_of(params, events), 1)).sum(), *zeros[1:]
@@ -97,7 +104,7 @@ def em_step[Kind: (Params, SpaceTimeParams)](params: Kind, events: Events) -> tu
     log_rates, immigrants, gradient = events.shards.sum(totals)
     immigrants, exposure = immigrants.reshape(baseline.shape), baseline_mass(events)
     if baseline_shape != baseline.shape:  # one rate for all cells
-        immigrants, exposure = immigrants.sum(1), exposure.sum()
+        immigrants, exposure = immigrants.sum(1), exposure.sum(1)
     masses = mixed_masses(decays, mixing, in_time).reshape(gradient.shape).swapaxes(0, 1)
 
     updated = params._replace(

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxproc._core.distribution.shard_maps import on_each_shard
@@ -124,8 +125,11 @@ def fit_init(
     """
     if events.places is not None or events.magnitudes is not None:
         raise ValueError("this fit is of a process in time alone; HawkesProcess fits places and magnitudes")
-    space, dtype = SearchSpace.of(as_kernel(decay), events), events.dtype
-    count, shares = len(space.span), starting_shares(events, space)
+    return state_in(SearchSpace.of(as_kernel(decay), events), events, constraints, tolerance)
+
+
+def state_in(space: SearchSpace, events: Events, constraints: Constraints | None, tolerance: Scalar) -> FitState:
+    count, shares, dtype = len(space.span), starting_shares(events, space), events.dtype
     position = space.span * jnp.arange(1, count + 1, dtype=dtype) / (count + 1)
     best = Trial(position, jnp.array(-jnp.inf, dtype), jnp.zeros(count, dtype))
     held: list[Any] = [None if given is None else jnp.asarray(given, dtype) for given in constraints or Constraints()]
@@ -200,6 +204,16 @@ def fit_step(state: FitState, events: Events) -> tuple[FitState, FitInfo]:
     return state, FitInfo(space.kernel_at(position), poisson + trial.gain)
 
 
+def resumed(state: FitState, position: np.ndarray, gain: float) -> FitState:
+    """A state that runs again from a position, for events or constraints that have changed a little. Host side.
+
+    The events must keep their order. `gain` is about what excitation adds to ℓ.
+    """
+    best: Any = position, np.asarray(-np.inf, position.dtype), np.zeros_like(position)
+    fresh: dict[str, Any] = {"status": np.asarray(Status.RUNNING, np.int32), "steps": np.zeros((), np.int32)}
+    return state._replace(**fresh, best=Trial(*best), search=state.search.near(state.space, position, gain))
+
+
 @on_each_shard
 def subproblem_at(state: FitState, events: Events, position: Array) -> Subproblem:
     return subproblem_of(events, state.tiling, state.space, position, state.constraints)
@@ -207,6 +221,6 @@ def subproblem_at(state: FitState, events: Events, position: Array) -> Subproble
 
 def starting_shares(events: Events, space: SearchSpace) -> Weights:
     """Half of each type's events are background, and the rest are shared equally between the sources."""
-    sources = space.n_adjacencies * events.n_types
+    sources = space.width(events.n_types)
     shares = jnp.append(events.exposure / events.exposure.sum(), jnp.full(sources, 1 / sources, events.dtype))
     return jnp.tile(shares / 2, (events.n_types, 1))

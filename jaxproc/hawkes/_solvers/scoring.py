@@ -20,7 +20,9 @@ from jaxproc._core.distribution.shard_maps import on_each_shard
 from jaxproc._core.distribution.shards import split_fields
 from jaxproc.hawkes._model.events import Events
 from jaxproc.hawkes._model.excitation import scan_kernel_sums
+from jaxproc.hawkes._model.likelihood import baseline_factors, baseline_mass
 from jaxproc.hawkes._model.pairs import relative_sums
+from jaxproc.hawkes._model.rounding import blurred
 from jaxproc.hawkes._model.space import SpaceTimeParams, in_time_alone, is_spatial
 from jaxproc.hawkes._solvers.covariance import Covariance, at_fixed_kernel
 from jaxproc.hawkes._solvers.newton import solve
@@ -56,7 +58,10 @@ class SpaceTimeSearch(SearchSpace):
         others = {name: _FROM_COORDINATE[name](value) for name, value in zip(self.names, coordinates, strict=True)}
         return SpaceTimeParams(*super().estimates(weights, position)[:3], **others)
 
-    params = estimates
+    def params(self, weights: Weights, position: Array) -> SpaceTimeParams:
+        """Only bare decays have a `blur`, since any other kernel is taken in its closed form."""
+        estimates = self.estimates(weights, position)
+        return estimates if self.blur is None else estimates._replace(decay=blurred(estimates.decay, self.blur))
 
 
 @split_fields("sums")
@@ -129,7 +134,7 @@ def terms_at(space: SpaceTimeSearch, position: Array, events: Events) -> Terms:
 def in_outline(events: Events) -> Events:
     """All that `profile_at` reads, so that its code serves every model of one shape."""
     moment: Any = np.ones((events.n_types, 1), events.dtype)
-    gone: dict[str, Any] = dict.fromkeys(["sizes", "marks", "places", "magnitudes", "pairs"])
+    gone: dict[str, Any] = dict.fromkeys(["sizes", "marks", "places", "magnitudes", "pairs", "closures"])
     return replace(events, **gone, clock=events.clock._replace(sequence=None), mark_moment=moment)
 
 
@@ -149,7 +154,7 @@ def profile_at(
     problem, n_cells = subproblem_with(terms, events, tiling, held), len(events.exposure)
     shares, gain, solved = solve(problem, shares, tolerance, jnp.array(-jnp.inf, events.dtype))
     weights = problem.weights(shares)
-    background = weights[events.types, 0 if events.cells is None else events.cells]
+    background = weights[events.types, 0 if events.cells is None else events.cells] * baseline_factors(events)
     excited = (take(weights[:, n_cells:], events.types)[..., None] * terms.sums).sum(1)
     scores = jnp.where(events.mask[:, None], excited[:, 1:] / (background + excited[:, 0])[:, None], 0)
     masses = weights[:, n_cells:, None] * terms.masses
@@ -166,7 +171,7 @@ def profile_at(
         products - jnp.einsum("ufp,ufq->pq", mixed, sensitivity, precision=EXACT),
         *(weights, shares, problem.free, solved),
         jnp.stack([background, excited[:, 0]], 1),
-        jnp.hstack([weights[:, :n_cells] * events.mark_mass * events.exposure, masses[..., 0]]),
+        jnp.hstack([weights[:, :n_cells] * baseline_mass(events), masses[..., 0]]),
         *(problem.unit, blocks, sensitivity, extra_variance),
     )
 

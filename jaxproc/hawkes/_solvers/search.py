@@ -8,16 +8,18 @@ The profile often has several peaks, so `GridSearch` covers one coordinate's who
 """
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxproc._core.arrays.indexing import EXACT
+from jaxproc._core.arrays.indexing import EXACT, take
 from jaxproc.hawkes._model.boundary import until_next_shard
 from jaxproc.hawkes._model.events import Events
 from jaxproc.hawkes._model.params import Params
+from jaxproc.hawkes._model.rounding import SHORTEST_LAG, Blur, blurred
 from jaxproc.hawkes._model.space import AnyParams
 from jaxproc.hawkes._model.triggering import Scalar, TriggeringKernel, as_exponentials, count_adjacencies
 
@@ -44,21 +46,35 @@ class SearchSpace:
     kernel: TriggeringKernel
     """With None for every parameter, so that it has no leaves."""
     learned: tuple[int, ...] = field(metadata={"static": True})
+    blur: Blur | None = field(default=None, kw_only=True)
+    """For rounded times. `estimates` has the true kernel, and `params` the one that spread times show."""
 
     @classmethod
-    def of(cls, kernel: TriggeringKernel, events: Events) -> SearchSpace:
-        ranges, given = kernel.bounds(*_useful_decays(events)), kernel.coordinates()
+    def of(cls, kernel: TriggeringKernel, events: Events, blur: Blur | None = None) -> SearchSpace:
+        slowest, fastest = _useful_decays(events)
+        if blur is not None:
+            fastest = jnp.where(blur.step > 0, jnp.maximum(1 / (SHORTEST_LAG * blur.step), slowest), fastest)
+        ranges, given = kernel.bounds(slowest, fastest), kernel.coordinates()
         bounds = [ends if value is None else (value, value) for value, ends in zip(given, ranges, strict=True)]
         lowest, highest = jnp.array(bounds, events.dtype).T
         learned = tuple(number for number, value in enumerate(given) if value is None)
-        return cls(lowest, jnp.log(highest / lowest), jax.tree.map(lambda _: None, kernel), learned)
+        return cls(lowest, jnp.log(highest / lowest), jax.tree.map(lambda _: None, kernel), learned, blur=blur)
 
     @property
     def n_adjacencies(self) -> int:
         return count_adjacencies(self.kernel, len(self.lowest))
 
     def mixture_at(self, position: Array) -> tuple[Array, Array | None]:
-        return self.kernel.mixture(self._coordinates(position))
+        decays, weights = self.kernel.mixture(self._coordinates(position))
+        return blurred(decays, self.blur), weights
+
+    def width(self, n_types: int) -> int:
+        """How many weights a type has for its row of A."""
+        return self.n_adjacencies * n_types
+
+    def features(self, by_source: Float[Array, "rows sources"], types: Int[Array, " rows"]) -> Array:
+        """What those weights multiply, from a value for each adjacency and source."""
+        return by_source
 
     def kernel_at(self, position: Array) -> TriggeringKernel | Array:
         return self.kernel.with_coordinates(self._coordinates(position))
@@ -76,7 +92,33 @@ class SearchSpace:
 
     def params(self, weights: Weights, position: Array) -> AnyParams:
         """The parameters as `log_likelihood` takes them."""
-        return as_exponentials(Params(*self.estimates(weights, position)[:3]))
+        params = as_exponentials(Params(*self.estimates(weights, position)[:3]))
+        return params._replace(decay=blurred(params.decay, self.blur))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class SparseSearch(SearchSpace):
+    """For many types. Each has a weight for a few of its sources, and a last one, held at 1, for all the others."""
+
+    sources: Int[Array, "types slots"]
+    """Columns of the adjacencies side by side. A slot that is not in use is past them all."""
+    others: Float[Array, "types sources"]
+    """A, with 0 for those sources."""
+
+    def width(self, n_types: int) -> int:
+        return self.sources.shape[1] + 1
+
+    def features(self, by_source: Float[Array, "rows sources"], types: Int[Array, " rows"]) -> Array:
+        chosen = jnp.take_along_axis(by_source, take(self.sources, types), 1, mode="fill", fill_value=0)
+        return jnp.column_stack([chosen, (by_source * take(self.others, types)).sum(1)])
+
+    def estimates(self, weights: Weights, position: Array) -> AnyParams:
+        n_cells, rows = weights.shape[1] - self.width(len(weights)), jnp.arange(len(weights))[:, None]
+        adjacency = (
+            jnp.asarray(weights[:, -1:] * self.others).at[rows, self.sources].set(weights[:, n_cells:-1], mode="drop")
+        )
+        return super().estimates(jnp.hstack([weights[:, :n_cells], adjacency]), position)
 
 
 def _useful_decays(events: Events) -> tuple[Array, Array]:
@@ -192,6 +234,13 @@ class Search(NamedTuple):
         search = cls(phase, best.position, GridSearch.start(space.span), BFGS.start(space.span))
         return search._propose(space, best, 0, 0)[0] if space.learned else search
 
+    def near(self, space: SearchSpace, position: np.ndarray, gain: float) -> Search:
+        """Go on by BFGS alone, on the host. ℓ's curvature in each coordinate is of the order of the kernel's gain."""
+        dtype, zero = position.dtype, np.zeros((), np.int32)
+        bfgs: Any = np.eye(len(position), dtype=dtype) / dtype.type(2 * max(gain, 1)), np.asarray(0.25, dtype), zero
+        phase: Any = zero + len(_phases(space))
+        return Search(phase, position, self.grid._replace(trials=zero), BFGS(*bfgs))  # type: ignore[arg-type]
+
     def advance(
         self, space: SearchSpace, trial: Trial, previous_best: Trial, better: Array, tolerance: Array, noise: Array
     ) -> tuple[Search, Array, Array]:
@@ -202,7 +251,7 @@ class Search(NamedTuple):
         grid, bfgs = self.grid.record(trial, coordinate), self.bfgs.record(trial, previous_best, better)
         search, done = self._replace(grid=grid, bfgs=bfgs)._propose(space, best, _KERNEL_PRECISION * tolerance, noise)
         exhausted = ~done & (grid.trials >= jnp.where(coordinate == _ALL, _MAX_BFGS_TRIALS, _MAX_GRID_TRIALS))
-        last, next_phase = self.phase == len(_phases(space)) - 1, Search.start(space, self.phase + 1, best)
+        last, next_phase = self.phase >= len(_phases(space)) - 1, Search.start(space, self.phase + 1, best)
         return choose(done | exhausted, next_phase, search), done & last, exhausted & last
 
     def _coordinate(self, space: SearchSpace) -> Array:

@@ -158,11 +158,13 @@ def subproblem_of(events: Events, tiling: Tiling, space: SearchSpace, position: 
     decays, mixing = space.mixture_at(position)
 
     def scan_sums(visit: Visit[Array, None], carry: Array, columns: PyTree) -> tuple[Array, None]:
-        return scan_kernel_sums(
-            decays, events, lambda own, sums, *rest: visit(own, mix(mixing, sums), *rest), carry, columns
-        )
+        def with_features(own: Array, sums: Array, both: PyTree, real: Array) -> tuple[Array, None]:
+            return visit(own, space.features(mix(mixing, sums), both[0]), both[1], real)
 
-    return subproblem_from(events, tiling, scan_sums, mixed_masses(decays, mixing, events), held)
+        return scan_kernel_sums(decays, events, with_features, carry, (events.types, columns))
+
+    masses = space.features(mixed_masses(decays, mixing, events), jnp.arange(events.n_types))
+    return subproblem_from(events, tiling, scan_sums, masses, held)
 
 
 def mix(mixing: Array | None, by_component: Array) -> Array:
@@ -181,17 +183,20 @@ def subproblem_from(
 ) -> Subproblem:
     """From R and c, for whatever kernel."""
     n_types, n_cells, dtype = events.n_types, len(events.exposure), events.dtype
-    n_adjacencies = masses.shape[1] // n_types
 
     def side_by_side(for_baseline: ArrayLike, for_adjacency: ArrayLike) -> Array:
-        """(types, cells) beside (adjacencies, types, types), from anything that broadcasts to them."""
-        for_adjacency = jnp.broadcast_to(jnp.asarray(for_adjacency, dtype), (n_adjacencies, n_types, n_types))
+        """(types, cells) beside a value for each of the masses: a number, their like, or one or more matrices."""
         for_baseline = jnp.broadcast_to(jnp.asarray(for_baseline, dtype), (n_types, n_cells))
-        return jnp.hstack([for_baseline, *for_adjacency])
+        for_adjacency = jnp.asarray(for_adjacency, dtype)
+        if for_adjacency.shape in ((), masses.shape):
+            return jnp.hstack([for_baseline, jnp.broadcast_to(for_adjacency, masses.shape)])
+        return jnp.hstack(
+            [for_baseline, *jnp.broadcast_to(for_adjacency, (masses.shape[1] // n_types, n_types, n_types))]
+        )
 
     cell_mass = baseline_mass(events)
-    mass = jnp.hstack([jnp.broadcast_to(cell_mass, (n_types, n_cells)), masses])
-    counts, window = jnp.maximum(tiling.counts, 1)[:, None], cell_mass.sum()
+    mass = jnp.hstack([cell_mass, masses])
+    counts, window = jnp.maximum(tiling.counts, 1)[:, None], cell_mass.sum(1, keepdims=True)
     has_effect = mass > 0
     mass = jnp.where(has_effect, mass, side_by_side(window, 1))
     unit = counts / mass
@@ -220,24 +225,27 @@ def _tiled_features(events: Events, tiling: Tiling, scan_sums: ScanSums, scale: 
     """x[i]·scale[sᵢ], tile by tile. This is the fit's one large array, so it is filled and transposed in place."""
     (groups, tiles, length), width = tiling.filled.shape, scale.shape[1]
 
-    def place(features: Array, sums: Array, columns: tuple[Array, Array | None], real: Array) -> tuple[Array, None]:
-        places, cells = columns
+    def place(features: Array, sums: Array, columns: PyTree, real: Array) -> tuple[Array, None]:
+        places, cells, factors = columns
         features = features.at[places, len(events.exposure) :].set(sums, mode="drop", wrap_negative_indices=False)
-        return features.at[places, 0 if cells is None else cells].set(1, mode="drop", wrap_negative_indices=False), None
+        in_cell = features.at[places, 0 if cells is None else cells]
+        return in_cell.set(1 if factors is None else factors, mode="drop", wrap_negative_indices=False), None
 
     def transpose(group: Array, features: Array) -> Array:
         transposed = features[group].reshape(tiles, length, width).mT * take(scale, tiling.types[group])[..., None]
         return put(features, group, transposed)
 
     empty = jnp.zeros((tiling.filled.size, width), events.dtype)
-    features, _ = scan_sums(place, empty, (tiling.places, events.cells))
+    features, _ = scan_sums(
+        place, empty, (tiling.places, events.cells, events.modulation and events.modulation.factors)
+    )
     return jax.lax.fori_loop(0, groups, transpose, features.reshape(groups, tiles, width, length))
 
 
 def poisson_log_likelihood(events: Events, tiling: Tiling) -> Float[Array, ""]:
     """What `Subproblem.gain` is measured from."""
     counts = tiling.counts
-    return (counts * (jnp.log(jnp.maximum(counts, 1) / baseline_mass(events).sum()) - 1)).sum()
+    return (counts * (jnp.log(jnp.maximum(counts, 1) / baseline_mass(events).sum(1)) - 1)).sum()
 
 
 def m_step(expected: Array, cost: Array, ridge: Array | None = None) -> Array:
