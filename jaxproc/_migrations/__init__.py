@@ -7,7 +7,7 @@ from jaxproc._core.model_files.codec import Json
 from jaxproc._migrations import fm, graphgru, hawkes
 from jaxproc._migrations.edits import Migration
 
-FORMAT = 3
+FORMAT = 4
 
 _MIGRATIONS = {"fm": fm.FROM_FORMAT, "graphgru": graphgru.FROM_FORMAT, "hawkes": hawkes.FROM_FORMAT}
 

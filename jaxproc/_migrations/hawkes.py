@@ -23,6 +23,12 @@ def _process(tag: str, fields: dict[str, Json]) -> Json:
     return estimator(**new_names, _covariance="covariance")(tag, fields | {"_covariance": None})
 
 
+def _with_choices(tag: str, fields: dict[str, Json]) -> Json:
+    """Up to format 3, A was the plain maximum."""
+    own = {".choices": fields["choices"]} if "choices" in fields else {}
+    return {tag: fields | own | {"choices": {"Choices": {}}}}
+
+
 FROM_FORMAT: dict[int, Migration] = {
     1: {"HawkesProcess": _without_findings},
     2: {
@@ -34,4 +40,5 @@ FROM_FORMAT: dict[int, Migration] = {
         "TfIdf": renamed("Tfidf", idf="idf_"),
         "Trial": renamed(slope="gradient"),
     },
+    3: {"HawkesProcess": _with_choices},
 }

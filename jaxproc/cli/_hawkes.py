@@ -12,7 +12,7 @@ from jaxproc.hawkes import HawkesProcess, PowerLaw, SpaceTimeParams
 from jaxproc.tables import Table, aligned, read_table
 lazy from jaxproc import plots
 
-_ROLES = "time", "type", "marks", "text", "coords", "magnitude", "size", "sequence"
+_ROLES = "time", "type", "marks", "text", "coords", "magnitude", "size", "sequence", "count"
 _FORECAST = (
     "\n\nIn the next {horizon:g} {unit}s: {mean:,.1f} events, and with a chance of 90%, from {lower:,} to {upper:,}."
 )
@@ -27,18 +27,32 @@ def fit(options: argparse.Namespace) -> None:
     _check_options(options)
     table, region = read_table(options.file, names, options.decimal, options.date_order), _region(options)
     folder = Folder(options, *_TABLES, *["forecast.csv"] * bool(options.forecast)) if options.out else None
-    unix = options.time_unit is not None or options.schedule is not None
-    model = HawkesProcess(PowerLaw() if options.power_law else options.decay, schedule=options.schedule)
+    unix = options.time_unit is not None or options.zone is not None or options.schedule in ("day", "week")
+    model = HawkesProcess(PowerLaw() if options.power_law else options.decay, trend=options.trend, l1=options.l1)
+    model.set_params(schedule=None if options.schedule == "none" else options.schedule)
     model.set_params(
         taper=not options.no_taper, background_map=not options.uniform, edge_correction=not options.whole_plane
     )
     with table.naming_lines():
         frame = _frame(table, options, unix)
         window: dict[str, Any] = {edge: _window_edge(table, options, edge, unix) for edge in ("start", "end", "since")}
-        model.fit(frame, **roles, **window, region=region, time_unit=options.time_unit)
+        zone = options.zone or table.zone(options.time)
+    clock = _clock_tables(options, frame[options.time].dtype.kind == "M", zone)
+    with table.naming_lines():
+        model.fit(
+            frame,
+            **roles,
+            **window,
+            **clock,
+            region=region,
+            time_unit=options.time_unit,
+            resolution=options.resolution,
+            zone=zone,
+        )
 
-    cells = {name: frame[name] if name == options.time else table.text(name) for name in names}
-    links = _links(model, options.links or _LINKS_TO_WRITE, cells) if options.links or folder else {}
+    rows = np.repeat(np.arange(len(table)), frame[options.count].astype(int) if options.count else 1)
+    cells = {name: (frame[name] if name == options.time else table.text(name))[rows] for name in names}
+    links = _links(model, options.links or _LINKS_TO_WRITE, cells, rows + 1) if options.links or folder else {}
     facts, summary = _facts(model), "" if options.json and not folder else model.summary()
     if options.links:
         facts["links"] = [dict(zip(links, row, strict=True)) for row in zip(*links.values(), strict=True)]
@@ -50,9 +64,9 @@ def fit(options: argparse.Namespace) -> None:
     if folder:
         folder.model(model)
         folder.text("summary.txt", summary)
-        for name, columns in zip(_TABLES, (links, _parents(model, cells), _influence(model)), strict=True):
+        for name, columns in zip(_TABLES, (links, _parents(model, cells, rows + 1), _influence(model)), strict=True):
             folder.table(name, columns)
-        _plot(folder, model, next((table.text(name) for name in options.text + options.marks), None))
+        _plot(folder, model, next((cells[name] for name in options.text + options.marks), None))
         if options.forecast and options.coords:
             _forecast_map(folder, model, options)
         elif options.forecast:
@@ -83,6 +97,35 @@ def _region(options: argparse.Namespace) -> dict[str, np.ndarray] | None:
     return columns
 
 
+def _clock_tables(options: argparse.Namespace, dated: bool, zone: str | None) -> dict[str, Any]:
+    """Their dates are on the events' own clock."""
+    tables = {}
+    for role in "covariates", "observed":
+        if (path := getattr(options, role)) is None:
+            continue
+        table = read_table(path, (), options.decimal, options.date_order)
+        names = list(table.columns)
+        if role == "covariates":
+            same = (name for name in names if name.lower() == options.time.lower())
+            times = {
+                next(same, None)
+                or next((name for name in names if table.kind(name) == "dates"), names[0]): options.time
+            }
+        elif len(names) < 2:
+            raise ValueError(f"{path} must have two columns, from and to")
+        else:
+            times, names = dict(zip(names, ("from", "to"), strict=False)), names[:2]
+        with table.naming_lines(path):
+            columns = {
+                times.get(name, name): table.column(name, "dates" if dated and name in times else "numbers", zone)
+                for name in names
+            }
+            for row in np.flatnonzero(np.any([np.isnan(columns[name]) for name in times.values()], 0))[:1]:
+                raise RowError("a time", int(row), "is missing")
+        tables[role] = columns
+    return tables
+
+
 def _forecast_map(folder: Folder, model: HawkesProcess, options: argparse.Namespace) -> None:
     future = model.forecast_map(
         options.forecast, grid=options.grid, min_magnitude=options.min_magnitude, random_state=0
@@ -102,7 +145,7 @@ def _frame(table: Table, options: argparse.Namespace, unix: bool) -> dict[str, n
         frame[name] = table.numbers(name) if table.is_numeric(name) else table.labels(name)
     for name in filter(None, [options.type, options.sequence]):
         frame[name] = np.where(table.text(name) == "", "(blank)", table.text(name))
-    for name in filter(None, [*options.coords, options.magnitude, options.size]):
+    for name in filter(None, [*options.coords, options.magnitude, options.size, options.count]):
         frame[name] = table.numbers(name)
     return frame | {options.time: table.times(options.time, unix)}
 
@@ -126,13 +169,14 @@ def _facts(model: HawkesProcess) -> dict[str, Any]:
             name: getattr(model, name + "_")
             for name in (*SpaceTimeParams._fields[3:], "distance_unit", "magnitude_law")
         }
-        facts["key_figures"] = model.key_figures()
-    return facts | {"standard_errors": model.standard_errors_}
+    clock = "resolution", "closed_hours", "coefficients", "coefficient_errors"
+    facts |= {name: getattr(model, name + "_") for name in clock} | {"cycles": list(model.cycles_)}
+    return facts | {"key_figures": model.key_figures(), "standard_errors": model.standard_errors_}
 
 
-def _links(model: HawkesProcess, top: int, cells: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+def _links(model: HawkesProcess, top: int, cells: dict[str, np.ndarray], numbers: np.ndarray) -> dict[str, np.ndarray]:
     child, parent, probability = model.links(top=top)
-    columns = {"probability": probability, "parent_row": parent + 1, "child_row": child + 1}
+    columns = {"probability": probability, "parent_row": numbers[parent], "child_row": numbers[child]}
     for end, rows in ("parent", parent), ("child", child):
         columns |= {f"{end}_{'input_' * (name == 'row')}{name}": values[rows] for name, values in cells.items()}
     return columns
@@ -147,14 +191,14 @@ def _listed(links: dict[str, np.ndarray], table: Table, names: list[str]) -> str
     return "\n".join(aligned(rows, left=len(rows[0])))
 
 
-def _parents(model: HawkesProcess, cells: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+def _parents(model: HawkesProcess, cells: dict[str, np.ndarray], numbers: np.ndarray) -> dict[str, np.ndarray]:
     child, parent, probability = (column[:, 0] for column in model.parents())
     columns = {
-        "row": child + 1,
+        "row": numbers[child],
         "background_probability": model.background_probabilities(),
-        "parent_row": np.where(parent < 0, np.array(None), parent + 1),
+        "parent_row": np.where(parent < 0, np.array(None), numbers[parent]),
         "parent_probability": probability,
-        "group": model.groups() + 1,
+        "group": numbers[model.groups()],
     }
     return columns | {f"input_{name}" if name in columns else name: values for name, values in cells.items()}
 

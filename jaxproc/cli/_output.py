@@ -13,7 +13,7 @@ lazy from matplotlib.figure import Figure
 
 from jaxproc.tables import as_csv, plain_values, replacing
 
-_INPUTS = "file", "model", "stations", "edges", "covariates", "region"
+_INPUTS = "file", "model", "stations", "edges", "covariates", "region", "observed"
 
 
 class Folder:

@@ -11,7 +11,8 @@ _FILES = "CSV or TSV, gzipped or not, or Parquet"
 _EXAMPLES = {
     "hawkes fit": [
         "quakes.csv --time Timestamp --time-unit day",
-        "crimes.csv --time date --type district --text description --schedule day --out results",
+        "crimes.csv --time date --type district --text description --out results",
+        "cases.csv --time week --count cases --covariates weather.csv",
         "quakes.csv --time time --coords lon lat --magnitude mag --power-law --forecast 30 --out results",
     ],
     "fm fit": [
@@ -108,6 +109,7 @@ def _hawkes_fit(command: argparse.ArgumentParser) -> None:
     add("--magnitude", metavar="COL", help="its effect on the number of children, and on their range, is learned")
     add("--size", metavar="COL", help="multiplies each event's effect on others")
     add("--sequence", metavar="COL", help="splits the rows into independent sequences")
+    add("--count", metavar="COL", help="how many events each row stands for, as in counts by day")
     _columns(add, "--keep", "copied to the result tables, such as an id")
 
     model = command.add_argument_group("model")
@@ -122,13 +124,32 @@ def _hawkes_fit(command: argparse.ArgumentParser) -> None:
     decay("--decay", type=float, metavar="RATE", help="hold the decay at this rate, instead of learning it")
     decay("--power-law", action="store_true", help="Omori's law in place of an exponential decay")
     add("--no-taper", action="store_true", help="never taper the power law")
-    add("--schedule", choices=["day", "week"], help="give each hour of the day or week its own baseline")
+    add("--l1", type=float, metavar="PENALTY", help="on the adjacency; 0 is the plain maximum (default: from the data)")
     add("--start", metavar="TIME", help="when observation began, written like the times (default: the first event)")
     add("--end", metavar="TIME", help="when it ended (default: the last event)")
     add("--since", metavar="TIME", help="earlier events only excite, and are not scored")
     add("--region", metavar="FILE", help="the corners of the area observed, under the names of --coords")
     add("--uniform", action="store_true", help="never fit a background map")
     add("--whole-plane", action="store_true", help="integrate each event's effect beyond the region too")
+
+    add = command.add_argument_group("clock and baseline").add_argument
+    add(
+        "--schedule",
+        choices=["auto", "none", "day", "week"],
+        default="auto",
+        help="auto (the default) finds closed hours and cycles in dates; none is a constant baseline; day and week "
+        "give each hour its own",
+    )
+    add("--trend", action="store_true", help="let the baseline drift")
+    add("--covariates", metavar="FILE", help="a table of times and numbers, in which the log baseline is linear")
+    add("--observed", metavar="FILE", help="a table of from and to: no event can be seen outside these intervals")
+    add(
+        "--resolution",
+        type=float,
+        metavar="STEP",
+        help="what the times are rounded to, in time units; 0 is exact (default: found from them)",
+    )
+    add("--zone", metavar="NAME", help="for times in UTC, the clock that cycles follow, such as America/New_York")
 
     add = command.add_argument_group("forecast").add_argument
     add("--forecast", type=float, metavar="HORIZON", help="count the events in so many time units after the end")

@@ -13,7 +13,16 @@ from jaxproc.hawkes._data.pruning import prune
 from jaxproc.hawkes._estimators.sampling import Forecast, ForecastMap, Sample
 from jaxproc.hawkes._estimators.summary import Summary
 from jaxproc.hawkes._model.branching import branching_matrix, spectral_radius
-from jaxproc.hawkes._model.events import Events, Periodic, Piecewise, Places, TilePairs, make_events
+from jaxproc.hawkes._model.events import (
+    Closures,
+    Events,
+    Modulation,
+    Periodic,
+    Piecewise,
+    Places,
+    TilePairs,
+    make_events,
+)
 from jaxproc.hawkes._model.likelihood import compensator, h_matrix, intensities, log_likelihood, responsibilities
 from jaxproc.hawkes._model.links import (
     Links,
@@ -44,6 +53,7 @@ lazy from jaxproc.hawkes._estimators.process import HawkesProcess
 Events.host = EventsOnHost()
 
 __all__ = [
+    "Closures",
     "Constraints",
     "Covariance",
     "EMInfo",
@@ -58,6 +68,7 @@ __all__ = [
     "Links",
     "MarkEncoder",
     "MarkPool",
+    "Modulation",
     "Params",
     "Periodic",
     "Piecewise",

@@ -14,7 +14,7 @@ lazy import duckdb
 
 from jaxproc._core.inputs.checks import RowError, require_memory
 from jaxproc._core.inputs.labels import as_text
-from jaxproc._core.inputs.zones import on_the_clock
+from jaxproc._core.inputs.zones import on_the_clock, zone_with
 from jaxproc._core.types import Label
 from jaxproc.tables._dates import counted_dates, is_named_for_dates, looks_dated, parse_dates
 from jaxproc.tables._header import choose_columns, find_header
@@ -153,7 +153,7 @@ class Table:
         Args:
             name: The column.
             kind: "dates", "numbers" or "labels", as `kind` gives them.
-            zone: Dates that name a zone come out as this zone's clocks show them. By default, in UTC.
+            zone: Unix times, and dates that name a zone, come out as this zone's clocks show them. By default, in UTC.
             known: The labels that the model knows, which are never taken for missing values.
 
         Returns:
@@ -161,7 +161,21 @@ class Table:
         """
         if kind != "dates":
             return self.numbers(name) if kind == "numbers" else self.labels(name, set(map(as_text, known)))
-        return on_the_clock(self.times(name), zone) if zone and self.without_zone(name) else self.times(name, unix=True)
+        times = self.times(name, unix=True)
+        is_unix = times.dtype == "M8[ns]"
+        return on_the_clock(times, zone) if zone and (is_unix or self.without_zone(name)) else times
+
+    def zone(self, name: str) -> str | None:
+        """Find the clock that a column's times were written by.
+
+        Args:
+            name: The column.
+
+        Returns:
+            A zone whose clocks have the offsets that the times name. None if they name none, or no one zone has them.
+        """
+        bare = self.without_zone(name)
+        return None if bare is None else zone_with(self.times(name), bare.times(name))
 
     def without_zone(self, name: str) -> Self | None:
         """Drop the time zones from a column.

@@ -1,6 +1,5 @@
 """`as_events`: arrays as people hold them, checked and sorted on the host."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, cast
@@ -13,6 +12,7 @@ lazy from scipy.sparse import csr_array
 from jaxproc._core.distribution.shards import Shards
 from jaxproc._core.inputs.checks import require, require_length
 from jaxproc._core.inputs.labels import encode, is_missing
+from jaxproc._core.inputs.zones import zone_of_times
 from jaxproc._core.types import Label, Matrix, MatrixLike, float_dtype
 from jaxproc.hawkes._data.coordinates import Coords, are_degrees, names_of, read_coords
 from jaxproc.hawkes._data.event_log import EventLog
@@ -155,10 +155,13 @@ def read_events(
     sequences: Column = None,
     similarity: str = "dot",
     time_unit: str | None = None,
+    zone: str | None = None,
 ) -> EventLog:
     if any(isinstance(value, jax.core.Tracer) for value in (times, types, marks, sizes, start, end)):
         raise TypeError("as_events runs on the host; inside jit, grad or vmap use make_events or with_marks")
+    zone = zone or zone_of_times(times)
     if isinstance(times, list | tuple) and times and np.ndim(times[0]) > 0:
+        zone = zone or zone_of_times(times[0])
         times, types, n_types = _join_types(times, types, n_types)
     times = as_times(times)
     if times.ndim != 1:
@@ -175,15 +178,11 @@ def read_events(
     starts = _bounds(start, "start", times, sequence, sequence_names)
     ends = _bounds(end, "end", times, sequence, sequence_names)
     lengths = elapsed(ends, starts, time_unit)
-    for place in np.flatnonzero(~(lengths > 0))[:1]:
+    guessed = np.tile([start is None, end is None], (len(starts), 1))
+    # A sequence of one event has no length yet, but the fit gives it one.
+    for place in np.flatnonzero(~(lengths >= 0 if guessed.any() and lengths.any() else lengths > 0))[:1]:
         which = "" if sequence_names is None else f" of sequence {sequence_names.tolist()[place]!r}"
         raise ValueError(f"the window{which} from {starts[place]} to {ends[place]} has no length; give start and end")
-    if (start is None or end is None) and len(starts) > max(1, len(times) / 20):
-        warnings.warn(
-            "each sequence's window runs from its first event or to its last, which overstates the rates of such "
-            "short sequences; give start and end",
-            stacklevel=3,
-        )
     window_of = 0 if len(starts) == 1 else sequence
     offsets = elapsed(times, starts[window_of], time_unit)
     window = f" from {starts[0]} to {ends[0]}" if len(starts) == 1 else " of its sequence"
@@ -199,11 +198,9 @@ def read_events(
         n_types=n_types,
         mark_measure=mark_measure,
         dtype=dtype,
-        labels=Labels(starts, lengths, time_unit, type_names, sequence_names),
+        labels=Labels(starts, lengths, time_unit, type_names, sequence_names, zone=zone, guessed_edges=guessed),
     )
-    if len(starts) > 1:
-        return log.select(np.lexsort((offsets, sequence)))
-    return log if (offsets[1:] >= offsets[:-1]).all() else log.select(np.argsort(offsets, kind="stable"))
+    return log.select(log.time_order())
 
 
 def with_coords(

@@ -1,94 +1,178 @@
-"""A schedule laid on windows: each time's cell of the baseline, and the time spent in each cell."""
+"""A schedule and a timetable laid on windows: the steps of time on each of which the baseline is constant."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from jaxproc.hawkes._data.times import SECONDS, as_times, elapsed
-from jaxproc.hawkes._model.events import Periodic, Piecewise, Schedule
+from jaxproc.hawkes._data.timetable import Design, Timetable
+from jaxproc.hawkes._data.wall_clock import WallClock
+from jaxproc.hawkes._model.events import Labels, Periodic, Piecewise, Schedule
 
-# An event on a boundary belongs to the cell that starts there, whatever rounding did to it.
-_BOUNDARY_SLACK = 1e-7
+_UNOBSERVED_FACTOR = 1e-12
 
 type Numbers = np.ndarray | int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Calendar:
-    """A schedule laid on windows. Times are float64 offsets from the start of the window of `sequence`."""
+    """Times are float64 offsets from the start of the window of `sequence`. Positions are as in `WallClock`."""
 
+    clock: WallClock
+    windows: np.ndarray
+    """(sequences, 2) positions."""
     edges: np.ndarray
-    """Where each cell starts within a period, and where the last one ends."""
-    phases: np.ndarray
-    """Where on that scale each window starts."""
-    repeats: bool
+    """(steps + 1,) positions."""
+    cells: np.ndarray
+    n_cells: int
+    timetable: Timetable | None
+    groups: np.ndarray
+    """(types,) each one's row of `factors`."""
+    shut: np.ndarray
+    unobserved: np.ndarray
+    design: Design | None
 
     @classmethod
-    def of(cls, schedule: Schedule | None, starts: np.ndarray, time_unit: str | None) -> Calendar:
-        if schedule is None:
-            return cls(np.array([-np.inf, np.inf]), np.zeros(len(starts)), False)
-        if isinstance(schedule, Piecewise):
-            breaks = elapsed(np.atleast_1d(as_times(schedule.breaks, like=starts)), starts[0], time_unit)
-            if not (np.isfinite(breaks).all() and (np.diff(breaks) > 0).all()):
-                raise ValueError(f"the breaks of a schedule must be finite and increase: {schedule.breaks!s}")
-            return cls(np.r_[-np.inf, breaks, np.inf], elapsed(starts, starts[0], time_unit), False)
-        if schedule in ("day", "week"):
-            schedule = Periodic("day", 24) if schedule == "day" else Periodic("week", 7 * 24)
-        if not isinstance(schedule, Periodic):
-            raise ValueError(f"schedule is {schedule!r}; use 'day', 'week', Periodic(...) or Piecewise(...)")
-        period = _period_length(schedule.period, time_unit)
-        if not (0 < period < np.inf and schedule.cells >= 1):
-            raise ValueError(f"{schedule} needs a positive period and at least one cell")
-        zero = np.datetime64("1970-01-05") if starts.dtype.kind == "M" else np.int64(0)
-        return cls(np.linspace(0, period, schedule.cells + 1), elapsed(starts, zero, time_unit) % period, True)
+    def of(cls, labels: Labels, n_types: int, span: tuple[float, float] | None = None) -> Calendar:
+        """Over a span of positions, or by default over the windows."""
+        windows = elapsed(labels.starts, labels.starts[0], labels.time_unit)[:, None] + np.outer(labels.lengths, [0, 1])
+        clock, timetable = WallClock.of(labels, *span or (windows.min(), windows.max())), labels.timetable
+        schedule = checked_schedule(labels.schedule, labels.time_unit)
+        inner = [_cell_edges(schedule, clock), *([*timetable.edges(clock), windows.ravel()] if timetable else [])]
+        edges, slack = np.sort(np.concatenate(inner)), _slack(clock)
+        edges = edges[(np.diff(edges, prepend=-np.inf) > slack) & (edges > clock.first + slack)]
+        edges = np.r_[clock.first, edges[edges < clock.last - slack], clock.last]
+        middles = (edges[:-1] + edges[1:]) / 2
+        cells, n_cells = _cells(schedule, clock, middles)
+        given = timetable or Timetable()
+        closed = given.is_shut(clock, middles), given.is_unobserved(clock, middles)
+        design = given.design(clock, middles) if given.has_terms else None
+        return cls(clock, windows, edges, cells, n_cells, timetable, given.groups(n_types), *closed, design)
 
-    def cells(self, times: np.ndarray, sequence: Numbers, closing: np.ndarray | bool = False) -> np.ndarray:
-        """The cell of each time. Where `closing`, a boundary belongs to the cell that ends there."""
-        slack = _BOUNDARY_SLACK * self.edges[1] if self.repeats else 1e-13 * np.abs(times)
-        _, position = self._locate(times + np.where(closing, -slack, slack), sequence)
-        return np.searchsorted(self.edges[1:-1], position, "right").astype(np.int32)
+    def with_coefficients(self, coefficients: np.ndarray, covariance: np.ndarray | None = None) -> Calendar:
+        timetable = replace(self.timetable or Timetable(), coefficients=coefficients, covariance=covariance)
+        return replace(self, timetable=timetable)
 
-    def exposure(self, lengths: np.ndarray) -> np.ndarray:
-        """The time that all windows together spend in each cell."""
-        sequences = np.arange(len(lengths))[:, None]
-        ends, starts = (self._locate(times[:, None], sequences) for times in (lengths, 0 * lengths))
-        lower, upper = self.edges[:-1], self.edges[1:]
-        time = np.clip(ends[1], lower, upper) - np.clip(starts[1], lower, upper)
-        if not self.repeats:
-            return time.sum(0)
-        time = (time + (ends[0] - starts[0]) * (upper - lower)).sum(0)
-        return np.where(time > _BOUNDARY_SLACK * upper[0], time, 0)
+    @cached_property
+    def closed(self) -> np.ndarray:
+        return self.shut | self.unobserved
+
+    @cached_property
+    def factors(self) -> np.ndarray:
+        """(groups, steps)."""
+        factors, timetable = np.ones((self.groups.max() + 1, len(self.cells))), self.timetable
+        if timetable is None:
+            return factors
+        if self.design is not None and timetable.coefficients is not None:
+            factors = np.exp(self.design.matrix @ timetable.coefficients).reshape(len(factors), -1)[:, self.design.rows]
+        if timetable.closed_factors is not None:
+            factors[:, self.shut] = timetable.closed_factors[self.cells[self.shut]]
+        factors[:, self.unobserved] = _UNOBSERVED_FACTOR
+        return factors
+
+    @cached_property
+    def durations(self) -> np.ndarray:
+        """(steps,) the time that all windows together spend in each."""
+
+        def time_since(positions: np.ndarray) -> np.ndarray:
+            passed = np.searchsorted(positions := np.sort(positions), self.edges)
+            return passed * self.edges - np.r_[0, np.cumsum(positions)][passed]
+
+        if len(self.cells) == 1:
+            return np.diff(self.windows).sum(keepdims=True)[0]
+        durations = np.diff(time_since(self.windows[:, 0]) - time_since(self.windows[:, 1]))
+        return np.where(durations > _slack(self.clock) * len(self.windows), durations, 0)
+
+    @property
+    def exposure(self) -> np.ndarray:
+        """(cells,) the time that all windows together spend in each."""
+        return np.bincount(self.cells, self.durations, self.n_cells)
+
+    @property
+    def mean_factors(self) -> np.ndarray:
+        """(types, cells)."""
+        sums, exposure = (
+            [np.bincount(self.cells, self.durations * row, self.n_cells) for row in self.factors],
+            self.exposure,
+        )
+        return np.divide(sums, exposure, out=np.ones((len(sums), self.n_cells)), where=exposure > 0)[self.groups]
+
+    def positions(self, times: np.ndarray, sequence: Numbers) -> np.ndarray:
+        return times + self.windows[0 if len(self.windows) == 1 else sequence, 0]
+
+    def steps_at(self, positions: np.ndarray, closing: np.ndarray | bool = False) -> np.ndarray:
+        """An edge belongs to the step that starts there, whatever rounding did; unless `closing`, or that is closed."""
+        slack, edges = _slack(self.clock), self.edges[1:-1]
+        steps = np.searchsorted(edges, positions + slack)
+        earlier = np.flatnonzero(closing | self.closed[steps])
+        before = np.searchsorted(edges, positions[earlier] - slack)
+        steps[earlier] = np.where(self.closed[before], steps[earlier], before)
+        return steps
 
     def integral(self, rates: np.ndarray, types: np.ndarray, times: np.ndarray, sequence: Numbers) -> np.ndarray:
-        """∫ rates[type, cell(t)] dt from the window's start to each time."""
-        edges = self.edges
-        if not self.repeats:  # any finite anchor serves for the first cell
-            edges = np.r_[0, edges[1:-1], 0]
-        running = np.c_[np.zeros(len(rates)), np.cumsum(rates * np.diff(edges), axis=1)]
+        """∫ rates[type, cell(t)]·factor(t) dt from the window's start to each time."""
+        types, *ends = np.broadcast_arrays(types, self.positions(0 * times, sequence), self.positions(times, sequence))
+        if self.n_cells == 1:  # a table for each group serves all its types
+            scale, rows, heights = rates[types, 0], self.groups[types], self.factors
+        else:
+            scale, rows, heights = 1, types, rates[:, self.cells] * self.factors[self.groups]
+        areas = heights * np.diff(self.edges)
+        running = np.cumsum(areas, 1) - areas
 
-        def antiderivative(times: np.ndarray) -> np.ndarray:
-            cycles, position = self._locate(times, sequence)
-            cell = np.searchsorted(self.edges[1:-1], position, "right")
-            within = rates[types, cell] * (position - edges[cell])
-            return cycles * running[types, -1] + running[types, cell] + within
+        def antiderivative(positions: np.ndarray) -> np.ndarray:
+            steps = np.searchsorted(self.edges[1:-1], positions, "right")
+            return running[rows, steps] + heights[rows, steps] * (positions - self.edges[steps])
 
-        return antiderivative(times) - antiderivative(0 * times)
+        return scale * (antiderivative(ends[1]) - antiderivative(ends[0]))
 
-    def steps(self, start: float, length: float, sequence: int) -> tuple[np.ndarray, np.ndarray]:
-        """The intervals of constant baseline in a span: their edges, from `start`, and their cells."""
-        _, position = self._locate(np.asarray(start, float), sequence)
-        boundaries = self.edges[1:-1]
-        if self.repeats:
-            period = self.edges[-1]
-            boundaries = (period * np.arange((position + length) // period + 1)[:, None] + self.edges[1:]).ravel()
-        boundaries = boundaries - position
-        edges = np.r_[0, boundaries[(boundaries > 0) & (boundaries < length)], length]
-        return edges, self.cells(start + (edges[:-1] + edges[1:]) / 2, sequence)
+    def open_time_until(self, positions: np.ndarray, factors: np.ndarray | float = 1) -> np.ndarray:
+        """Summed over the windows, with a factor for each step. It needs a timetable, if an empty one."""
+        return np.interp(positions, self.edges, np.r_[0, np.cumsum(self.durations * ~self.closed * factors)])
 
-    def _locate(self, times: np.ndarray, sequence: Numbers) -> tuple[Numbers, np.ndarray]:
-        """Whole periods gone by, and the position on the scale of `edges`."""
-        position = times + self.phases[sequence]
-        return np.divmod(position, self.edges[-1]) if self.repeats else (0, position)
+    def closures(self) -> np.ndarray:
+        """(closures, 2) positions."""
+        return self.edges[np.flatnonzero(np.diff(self.closed, prepend=False, append=False))].reshape(-1, 2)
+
+    @property
+    def slack(self) -> float:
+        return _slack(self.clock)
+
+
+def checked_schedule(schedule: Schedule | None, time_unit: str | None) -> Periodic | Piecewise | None:
+    """With a period as a number."""
+    if schedule is None or isinstance(schedule, Piecewise):
+        return schedule
+    if schedule in ("day", "week"):
+        schedule = Periodic("day", 24) if schedule == "day" else Periodic("week", 7 * 24)
+    if not isinstance(schedule, Periodic):
+        raise ValueError(f"schedule is {schedule!r}; use 'auto', None, 'day', 'week', Periodic(...) or Piecewise(...)")
+    period = _period_length(schedule.period, time_unit)
+    if not (0 < period < np.inf and schedule.cells >= 1):
+        raise ValueError(f"{schedule} needs a positive period and at least one cell")
+    return Periodic(period, schedule.cells)
+
+
+def _slack(clock: WallClock) -> float:
+    """What rounding can do to a position."""
+    return 1e-15 * abs(clock.shifts[0]) + 1e-13 * max(abs(clock.first), abs(clock.last))
+
+
+def _cell_edges(schedule: Periodic | Piecewise | None, clock: WallClock) -> np.ndarray:
+    if not isinstance(schedule, Piecewise):
+        return np.zeros(0) if schedule is None else clock.slot_edges(float(schedule.period), schedule.cells)
+    breaks = clock.positions_of(np.atleast_1d(as_times(schedule.breaks, like=np.asarray(clock.origin))))
+    if not (np.isfinite(breaks).all() and (np.diff(breaks) > 0).all()):
+        raise ValueError(f"the breaks of a schedule must be finite and increase: {schedule.breaks!s}")
+    return breaks
+
+
+def _cells(schedule: Periodic | Piecewise | None, clock: WallClock, positions: np.ndarray) -> tuple[np.ndarray, int]:
+    """Each position's cell, and how many there are."""
+    if isinstance(schedule, Periodic):
+        return clock.slots(positions, float(schedule.period), schedule.cells), schedule.cells
+    breaks = _cell_edges(schedule, clock)
+    return np.searchsorted(breaks, positions).astype(np.int32), len(breaks) + 1
 
 
 def _period_length(period: float | str, time_unit: str | None) -> float:

@@ -17,6 +17,7 @@ from jaxproc._core.inputs.labels import as_text
 from jaxproc._core.types import Label, Matrix
 from jaxproc.hawkes._data.calendars import Calendar
 from jaxproc.hawkes._data.geography import Geography
+from jaxproc.hawkes._data.modulation import closures_of, modulation_of
 from jaxproc.hawkes._data.times import as_times, elapsed, later
 from jaxproc.hawkes._model.clock import Clock, high_and_low
 from jaxproc.hawkes._model.events import Events, Labels, Places, Times, with_measure
@@ -25,7 +26,7 @@ from jaxproc.hawkes._model.marks import MarkMeasure, SparseMarks
 # What a time can lose, as a fraction of its window, on the way through a high and a low float32.
 ROUNDING = 1e-14
 
-_COLUMNS = "times", "types", "sizes", "marks", "coords", "magnitudes"
+_COLUMNS = "times", "types", "sizes", "marks", "coords", "magnitudes", "recorded"
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,8 @@ class EventLog:
     labels: Labels
     coords: np.ndarray | None = None
     magnitudes: np.ndarray | None = None
+    recorded: np.ndarray | None = None
+    """The times as they were given, once `times` are spread within their steps."""
 
     def __len__(self) -> int:
         return len(self.times)
@@ -70,19 +73,49 @@ class EventLog:
         return later(self.labels.starts[self.sequence], np.nan_to_num(self.times, posinf=0), self.labels.time_unit)
 
     @property
+    def recorded_times(self) -> np.ndarray:
+        """`own_times`, before any was spread within its step."""
+        return (self if self.recorded is None else replace(self, times=self.recorded)).own_times
+
+    @property
     def counts(self) -> np.ndarray:
         """The number of scored events of each type."""
         return np.bincount(self._only_scored(self.types), minlength=self.n_types)
 
-    @property
+    @cached_property
     def gaps(self) -> np.ndarray:
         """Between the scored events of each sequence."""
         gaps = np.diff(self._only_scored(self.times))
         return gaps if len(self.labels.starts) == 1 else gaps[np.diff(self._only_scored(self.sequence)) == 0]
 
-    @property
+    @cached_property
     def calendar(self) -> Calendar:
-        return Calendar.of(self.labels.schedule, self.labels.starts, self.labels.time_unit)
+        return Calendar.of(self.labels, self.n_types)
+
+    @cached_property
+    def positions(self) -> np.ndarray:
+        """On the calendar's scale. Padding is at its window's end."""
+        return self.calendar.positions(np.minimum(self.times, self._ends), self.sequence)
+
+    @cached_property
+    def steps(self) -> np.ndarray:
+        """Each event's step of the calendar."""
+        return self.calendar.steps_at(self.positions, self.times >= self._ends * (1 - ROUNDING))
+
+    @property
+    def _ends(self) -> np.ndarray:
+        lengths = self.labels.lengths
+        return lengths[0] if len(lengths) == 1 else lengths[self.sequence]
+
+    def calendar_between(self, first: float, last: float, sequence: int) -> Calendar:
+        """For times of one sequence that may lie outside its window."""
+        start = elapsed(self.labels.starts[[sequence]], self.labels.starts[0], self.labels.time_unit)[0]
+        return Calendar.of(self.labels, self.n_types, (start + first, start + last))
+
+    def time_order(self) -> np.ndarray | slice:
+        if len(self.labels.starts) > 1:
+            return np.lexsort((self.times, self.sequence))
+        return np.s_[:] if (self.times[1:] >= self.times[:-1]).all() else np.argsort(self.times, kind="stable")
 
     def sequence_number(self, name: Label | None) -> int:
         """The place of a sequence among the windows. Its name may be left out if it is the only one."""
@@ -162,6 +195,8 @@ class EventLog:
 
         starts = np.concatenate([log.labels.starts for log in logs])
         lengths = np.concatenate([log.labels.lengths for log in logs])
+        guessed = [log.guessed_edges for log in logs]
+        logs = [replace(log, recorded=None) for log in logs]
         least = None if first.magnitudes is None else min(log.labels.least_magnitude or 0.0 for log in logs)
         geography = first.labels.geography
         if geography is not None and any(log.labels.geography is not geography for log in logs):
@@ -171,7 +206,12 @@ class EventLog:
             **{field: joined(field) for field in _COLUMNS},
             sequence=joined("sequence", [len(log.labels.starts) for log in logs]),
             rows=joined("rows", [len(log) for log in logs]),
-        ).with_labels(starts=starts, lengths=lengths, sequence_names=None)
+        ).with_labels(starts=starts, lengths=lengths, sequence_names=None, guessed_edges=np.concatenate(guessed))
+
+    @property
+    def guessed_edges(self) -> np.ndarray:
+        given = self.labels.guessed_edges
+        return np.zeros((len(self.labels.starts), 2), bool) if given is None else given
 
     @staticmethod
     def common_types(logs: Sequence[EventLog]) -> tuple[int, np.ndarray | None]:
@@ -258,7 +298,14 @@ class EventLog:
         moved[np.abs(moved) < ROUNDING * labels.lengths[self.sequence]] = 0
         ended: np.ndarray = (offsets >= labels.lengths)[self.sequence]
         before = replace(self, times=np.where((moved < 0) | ended, self.times, np.inf))
-        after = replace(self, times=np.where(ended, np.inf, moved))
+        recorded = (
+            None if self.recorded is None else np.where(ended, np.inf, self.recorded - first_lengths[self.sequence])
+        )
+        before = replace(before, recorded=None)
+        after = replace(self, times=np.where(ended, np.inf, moved), recorded=recorded)
+        begun, over = offsets > 0, offsets >= labels.lengths
+        before = before.with_labels(guessed_edges=self.guessed_edges & np.c_[begun, over])
+        after = after.with_labels(guessed_edges=self.guessed_edges & ~np.c_[begun, over])
         starts, lengths = np.where(offsets > 0, cut, labels.starts), labels.lengths - first_lengths
         return before.with_labels(lengths=first_lengths), after.with_labels(starts=starts, lengths=lengths)
 
@@ -278,7 +325,12 @@ class EventLog:
             raise ValueError(f"cannot pad {len(self)} rows to {size}")
         length = shards.length(size or len(self))
         require((n_rows := shards.count * length) < 2**31, n_rows, "the number of events", "is past the limit of 2³¹")
-        pieces = [(self.select(rows) if shards else self)._on_host(rows, shards) for rows in shards.places(length)]
+        calendar = self.calendar
+        cells = None if self.labels.schedule is None else calendar.cells[self.steps]
+        pieces = [
+            (self.select(rows) if shards else self)._on_host(rows, shards, calendar.exposure, cells)
+            for rows in shards.places(length)
+        ]
         if self.coords is not None:
             places = self.geography.places(self.coords, self.own_times, self.dtype)
             pieces = [
@@ -289,19 +341,19 @@ class EventLog:
             entries = bucket_size(int(shards.processes.max(max(shard.marks.nnz for shard in pieces))))  # type: ignore[union-attr]
             pieces = [replace(shard, marks=_sparse_marks(shard.marks, length, entries, self.dtype)) for shard in pieces]
         events = replace(shards.join(pieces), labels=replace(self.labels, n_rows=len(self)))
+        if self.labels.timetable is not None:
+            modulation = modulation_of(calendar, self.steps, self.types, events)
+            closures = closures_of(calendar, self.positions, self.sequence, events)
+            events = replace(events, modulation=modulation, closures=closures)
         return events if self.marks is None and self.mark_measure == "empirical" else with_measure(events)
 
-    def _on_host(self, rows: slice, shards: Shards) -> Events:
+    def _on_host(self, rows: slice, shards: Shards, exposure: np.ndarray, cells: np.ndarray | None) -> Events:
         """One shard, of these rows of the process. Sparse marks stay as they are, and the measure is left to do."""
         size = rows.stop - rows.start
         numbers = padded(self.rows, size, np.arange(rows.start + len(self), rows.stop), np.int32)
         numbers += shards.own.start * size
-        labels, dtype = self.labels, self.dtype
-        ends = labels.lengths[0] if len(labels.lengths) == 1 else labels.lengths[self.sequence]
-        times, calendar = np.minimum(self.times, ends), self.calendar
-        cells = None
-        if labels.schedule is not None:
-            cells = padded(calendar.cells(times, self.sequence, times >= ends * (1 - ROUNDING)), size, 0, np.int32)
+        labels, dtype, ends = self.labels, self.dtype, self._ends
+        times = np.minimum(self.times, ends)
         sequence = None if len(labels.lengths) == 1 else padded(self.sequence, size, len(labels.lengths) - 1, np.int32)
         last_high, last_low = high_and_low(labels.lengths[-1], dtype)
         high = padded(times, size, last_high, dtype)
@@ -317,8 +369,8 @@ class EventLog:
             "marks": padded(self.marks, size, 0, dtype) if isinstance(self.marks, np.ndarray) else self.marks,
             "mark_mass": np.ones((), dtype),
             "mark_moment": np.ones((self.n_types, 1), dtype),
-            "exposure": calendar.exposure(labels.lengths).astype(dtype),
-            "cells": cells,
+            "exposure": exposure.astype(dtype),
+            "cells": None if cells is None else padded(cells[rows], size, 0, np.int32),
             "rows": numbers,
             "magnitudes": None
             if self.magnitudes is None

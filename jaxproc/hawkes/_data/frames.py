@@ -1,16 +1,17 @@
 """Whatever `HawkesProcess` takes as events, frames included, as an `EventLog`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from jaxproc._core.distribution.shards import ONE_DEVICE, Shards
-from jaxproc._core.inputs.checks import require
+from jaxproc._core.inputs.checks import require, require_memory
 from jaxproc._core.inputs.frames import column, is_frame, numbers
 from jaxproc._core.inputs.labels import encode, is_missing
+from jaxproc._core.inputs.zones import zone_of_times
 from jaxproc._core.types import Frame, Matrix
 from jaxproc.hawkes._data.arrays import NO_PLACES_FOR_REGION, Bound, read_events, with_coords, with_magnitudes
 from jaxproc.hawkes._data.coordinates import Coords, are_degrees
@@ -18,7 +19,8 @@ from jaxproc.hawkes._data.encoder import MarkEncoder
 from jaxproc.hawkes._data.event_log import EventLog
 from jaxproc.hawkes._data.geography import Geography
 from jaxproc.hawkes._data.processes import log_of
-from jaxproc.hawkes._model.events import Events, Times
+from jaxproc.hawkes._data.rounding import calendar_step, grid_step, with_last_step
+from jaxproc.hawkes._model.events import Events, Rounding, Times
 
 type EventsLike = Events | Sequence[Events] | Frame | Times
 type Region = Coords | Geography | None
@@ -35,6 +37,7 @@ class Columns:
     encoder: MarkEncoder | None
     coords: tuple[str, ...] = ()
     magnitude: str | None = None
+    count: str | None = None
 
     def read(self, frame: Frame, start: Bound, end: Bound, time_unit: str | None, region: Region = None) -> EventLog:
         types = names = None
@@ -42,11 +45,11 @@ class Columns:
             values = column(frame, self.type)
             require(~is_missing(values), values, self.type, "is missing")
             types, names = encode(values)
-        times = column(frame, self.time)
+        times, zone = column(frame, self.time), zone_of_times(frame[self.time])  # type: ignore[index]
         marks = None if self.encoder is None else _compact(self.encoder.transform(frame))
         sizes = None if self.size is None else numbers(frame, self.size)
         sequences = None if self.sequence is None else column(frame, self.sequence)
-        log = read_events(times, types, marks, sizes, start, end, sequences=sequences, time_unit=time_unit)
+        log = read_events(times, types, marks, sizes, start, end, sequences=sequences, time_unit=time_unit, zone=zone)
         if self.coords:
             log = with_coords(
                 log, {name: numbers(frame, name) for name in self.coords}, self.coords, are_degrees(self.coords), region
@@ -54,7 +57,21 @@ class Columns:
         elif region is not None:
             raise ValueError(NO_PLACES_FOR_REGION)
         magnitudes = None if self.magnitude is None else numbers(frame, self.magnitude)
-        return with_magnitudes(log, magnitudes).with_labels(type_names=names)
+        log = with_magnitudes(log, magnitudes).with_labels(type_names=names)
+        return log if self.count is None else _one_row_each(log, numbers(frame, self.count), self.count)
+
+
+def _one_row_each(log: EventLog, counts: np.ndarray, name: str) -> EventLog:
+    """Counted events are numbered on from one row to the next. A row of none still shows the step and the window."""
+    require((counts >= 0) & (counts == np.round(counts)), counts, name, "is not a whole number from 0")
+    require_memory(200 * counts.sum(), f"listing {counts.sum():,.0f} counted events", "Use a shorter window.")
+    if (step := calendar_step(log) or grid_step(log.gaps)) is not None:
+        log = with_last_step(log, step).with_labels(rounding=Rounding(step))
+    counts = counts.astype(np.int64)
+    repeats = counts[log.rows]
+    within = np.arange(repeats.sum()) - np.repeat(np.cumsum(repeats) - repeats, repeats)
+    log = log.select(np.repeat(np.arange(len(log)), repeats))
+    return replace(log, rows=((np.cumsum(counts) - counts)[log.rows] + within).astype(np.int32))
 
 
 def is_prepared(events: EventsLike) -> bool:

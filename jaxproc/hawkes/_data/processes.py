@@ -1,6 +1,7 @@
 """Everything about several processes, each with a segment of one sequence or with whole sequences.
 
-They settle on one list of types and one of windows. No event leaves its process.
+They settle on one list of types and one of windows. No event leaves its process, but for the times and types of a
+sample of dated ones, in which to look for cycles.
 """
 
 from dataclasses import replace
@@ -16,12 +17,14 @@ from jaxproc._core.inputs.labels import encode
 from jaxproc.hawkes._data.event_log import ROUNDING, EventLog
 from jaxproc.hawkes._data.times import elapsed
 from jaxproc.hawkes._model.branching import branching_matrix, spectral_radius
-from jaxproc.hawkes._model.events import Events, Labels
+from jaxproc.hawkes._model.events import Events, Labels, Rounding
 from jaxproc.hawkes._solvers.covariance import Covariance, covariance
 from jaxproc.hawkes._solvers.fit import FitState
 
 # In roundings of a time. Windows that are closer than this were meant to meet.
 _LEAST_GAP = 1e6
+
+_MOST_SHARED = 1_000_000
 
 
 class _Segment(NamedTuple):
@@ -61,6 +64,32 @@ def local_shards(mesh: jax.sharding.Mesh | None) -> Shards:
     return ONE_DEVICE if shards.processes.several else shards
 
 
+def sample_across(log: EventLog, processes: Processes) -> tuple[np.ndarray, np.ndarray]:
+    """The scored events' positions in order, and their types. Processes get the same ones, thinned if they are many."""
+    positions, types = log.positions[log.scored], log.types[log.scored]
+    if processes.several:
+        every = processes.sum(len(positions)) // _MOST_SHARED + 1
+        positions, types = map(
+            np.concatenate, zip(*processes.gather((positions[::every], types[::every])), strict=True)
+        )
+    order = np.argsort(positions, kind="stable") if len(log.labels.starts) > 1 else np.s_[:]
+    return positions[order], types[order]
+
+
+def rounding_across(log: EventLog, found: Rounding | None, processes: Processes) -> Rounding | None:
+    """Where any process has found that its times are rounded, all take the finest such step."""
+    rounding = min(filter(None, processes.gather(found)), default=None)
+    if rounding and processes.several and len(log.labels.starts) == 1:
+        times = log.times[log.times < np.inf]
+        ends = np.concatenate(processes.gather(times[[0, -1]] if len(times) else times))
+        if (np.diff(ends)[1::2] < rounding.step / 2).any():
+            raise ValueError(
+                f"the times are rounded to steps of {rounding.step:.3g}, and two processes have events of one step. "
+                "Give each process whole steps, or take the times as exact with resolution=0"
+            )
+    return rounding
+
+
 def kept_after_fit(log: EventLog, state: FitState, events: Events) -> tuple[EventLog, Diagnostics | None]:
     """Across processes, each keeps the same model: no events, and diagnostics in their place."""
     if not events.shards.processes.several:
@@ -89,6 +118,8 @@ def aligned_across(log: EventLog, processes: Processes, independent: bool = Fals
     local_window = delays[local[0]], delays[local[0]] + log.labels.lengths[0]
     log = replace(log.with_types(*EventLog.common_types(outlines)), times=times, sequence=sequence)
     log = log.with_labels(starts=common.starts, lengths=common.lengths, sequence_names=names)
+    guessed = np.all([each.guessed_edges.all(0) for each in outlines], 0)
+    log = log.with_labels(guessed_edges=np.tile(guessed, (len(common.starts), 1)))
     return _in_segments(log, *local_window, processes) if len(common.starts) == 1 else _in_sequences(log, processes)
 
 

@@ -28,6 +28,8 @@ def as_times(values: Times, like: np.ndarray | None = None) -> np.ndarray:
     if like is not None and dated != (times.dtype.kind == "M"):
         kinds = ("dates", "a number") if dated else ("numbers", "a date")
         raise ValueError(f"the events' times are {kinds[0]}, but {values!s} is {kinds[1]}")
+    if times.dtype == "M8[ns]" and ((like is not None and like.dtype != times.dtype) or _spans_centuries(times)):
+        return times.astype("M8[us]")
     if times.dtype.kind == "M" and np.datetime_data(times.dtype)[0] in "YMW":
         return times.astype("datetime64[D]")
     return times.astype(np.int64) if times.dtype.kind in "iu" else times
@@ -55,6 +57,12 @@ def later(origin: np.ndarray | np.generic, offsets: np.ndarray, time_unit: str |
     if np.asarray(origin).dtype.kind not in "mM":
         return origin + offsets
     return origin + np.round(offsets * (SECONDS[str(time_unit)] * 1e6)).astype("timedelta64[us]")
+
+
+def _spans_centuries(times: np.ndarray) -> bool:
+    """Nanoseconds cannot count more than 292 years."""
+    known = times[~np.isnat(times)].view(np.int64)
+    return bool(known.size) and int(known.max()) - int(known.min()) > 2**62
 
 
 def _plain(value: object, parse: bool) -> object:

@@ -1,6 +1,6 @@
 """What every method of a fitted `HawkesProcess` starts with: events, read as the training events were."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import jax
@@ -10,20 +10,27 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxproc._core.distribution.shards import ONE_DEVICE, Shards
 from jaxproc._core.inputs.frames import is_frame
-from jaxproc._core.types import PyTree
+from jaxproc._core.types import Frame, PyTree
 from jaxproc._saving import Saveable
 from jaxproc.hawkes._data.arrays import Bound
+from jaxproc.hawkes._data.covariates import Intervals
 from jaxproc.hawkes._data.event_log import EventLog
 from jaxproc.hawkes._data.frames import Columns, EventsLike, as_log, is_prepared
 from jaxproc.hawkes._data.pools import fit_magnitudes
 from jaxproc.hawkes._data.processes import Diagnostics, local_shards
 from jaxproc.hawkes._data.pruning import with_pairs
+from jaxproc.hawkes._data.rounding import spread
+from jaxproc.hawkes._data.timetable import Timetable
 from jaxproc.hawkes._estimators.checks import warn_of_other_ground
+from jaxproc.hawkes._estimators.preparation import given_timetable, like_training
+from jaxproc.hawkes._estimators.shrinkage import Choices
 from jaxproc.hawkes._model.branching import spectral_radius
 from jaxproc.hawkes._model.events import Events
 from jaxproc.hawkes._model.space import AnyParams
 from jaxproc.hawkes._simulation.place_sampling import GutenbergRichter
 from jaxproc.hawkes._solvers.fit import FitState
+
+_DRAWS = 8
 
 
 class FittedProcess(Saveable):
@@ -32,6 +39,7 @@ class FittedProcess(Saveable):
     _log: EventLog
     _events: Events | None
     _state: FitState
+    _choices: Choices
     _diagnostics: Diagnostics | None
 
     @property
@@ -87,10 +95,24 @@ class FittedProcess(Saveable):
             raise ValueError(f"the model has {training.n_types} types, so give each event's type, through as_events")
         log.require_like(training, "these events and the training events")
         log = log.with_types(training.n_types, training.labels.type_names)
-        kept = {name: getattr(training.labels, name) for name in ("schedule", "geography", "least_magnitude")}
-        log = replace(log, dtype=training.dtype).with_labels(**kept)
+        log = like_training(replace(log, dtype=training.dtype), training.labels, shards.processes)
         warn_of_other_ground(log, training)
         return log
+
+    def _given(self, log: EventLog, covariates: Frame | None, observed: Intervals | None) -> EventLog:
+        """With tables that take the place of the fit's."""
+        if covariates is None and observed is None:
+            return log
+        time, fitted = self._columns and self._columns.time, log.labels.timetable or Timetable()
+        return log.with_labels(timetable=given_timetable(log.labels, time, covariates, observed, fitted))
+
+    def _draws(self, events: EventsLike | None, split: bool) -> Iterator[tuple[EventLog, Events]]:
+        """Rounded times spread in several ways, and exact ones once."""
+        log, data = self._prepare(events, split)
+        yield log, data
+        if log.recorded is not None and log.labels.rounding is not None:
+            for other in (spread(log, log.labels.rounding, draw) for draw in range(1, _DRAWS)):
+                yield other, self._on_devices(other, split)
 
 
 def to_numpy(tree: PyTree) -> PyTree:

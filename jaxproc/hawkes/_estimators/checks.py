@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from typing import Any
+from typing import Any, Literal, Protocol
 
 import jax
 import numpy as np
@@ -28,6 +28,18 @@ type Held = npt.ArrayLike | None
 
 WORTH_A_PARAMETER = 2.0
 """What a taper, or a heavy tail in space, must add to ℓ. It is about the likelihood-ratio test at 5%."""
+
+
+class Settings(Protocol):
+    """Those of a `HawkesProcess` that steer a fit."""
+
+    taper: bool
+    background_map: bool
+    trend: bool | int
+    l1: float | None
+    solver: Literal["newton", "em"]
+    tol: float
+    progress: bool
 
 
 def checked_kernel(decay: Any) -> TriggeringKernel:
@@ -73,12 +85,7 @@ def checked_constraints(
 ) -> Constraints:
     n_types, n_cells = events.n_types, len(events.exposure)
     count = count_adjacencies(kernel, len(kernel.coordinates()))
-    features = n_cells + count * n_types
-    require_memory(
-        events.dtype.itemsize * features * (3 * len(events) / events.shards.count + 10 * n_types * features),
-        f"fitting {len(events):,} events with {n_types:,} types",
-        "Use fewer types: a fine category, or a column of ids, suits marks.",
-    )
+    _require_room(events, 60 * count * n_types**2)
     for name, penalty in {"l1": l1, "l2": l2}.items():
         require(0 <= penalty < np.inf, penalty, name, "must be 0 or more")
     square = n_types, n_types
@@ -89,7 +96,29 @@ def checked_constraints(
             raise ValueError(f"allowed has shape {np.shape(allowed)}, but there are {n_types} types")
         given = np.asarray(np.nan if adjacency is None else adjacency)
         adjacency = np.where(np.asarray(allowed, bool), given, 0)
-    return Constraints(baseline, adjacency, float(l1), float(l2))
+    # One shape, whatever is held, so that the fits share compiled code.
+    adjacency = np.nan if adjacency is None else adjacency
+    return Constraints(
+        baseline, np.broadcast_to(adjacency, np.broadcast_shapes(np.shape(adjacency), square)), float(l1), float(l2)
+    )
+
+
+def is_scalable(held: Constraints) -> bool:
+    """Whether ℓ alone decides the scale of A."""
+    return not (held.l1 or held.l2 or np.nan_to_num(np.asarray(held.adjacency)).any())
+
+
+def require_room_for_every_pair(events: Events, kernel: TriggeringKernel) -> None:
+    features = len(events.exposure) + count_adjacencies(kernel, len(kernel.coordinates())) * events.n_types
+    _require_room(events, features * (3 * len(events) / events.shards.count + 10 * events.n_types * features))
+
+
+def _require_room(events: Events, numbers: float) -> None:
+    require_memory(
+        events.dtype.itemsize * numbers,
+        f"fitting {len(events):,} events with {events.n_types:,} types",
+        "Use fewer types: a fine category, or a column of ids, suits marks.",
+    )
 
 
 def _positive(value: Any, name: str) -> float | None:
@@ -111,21 +140,13 @@ def _held(values: Held, name: str, shapes: list[tuple[int, ...]]) -> np.ndarray 
 
 
 def check_fittable(log: EventLog, processes: Processes) -> int:
-    """Refuse events that cannot be fitted, and warn of those whose fit would mislead. Gives their number."""
-    n_events, gaps = int(processes.sum(np.count_nonzero(log.scored))), log.gaps
+    """Refuse events that cannot be fitted. Gives their number."""
+    n_events = int(processes.sum(np.count_nonzero(log.scored)))
     if not n_events:
         raise ValueError("there are no events to fit")
     if log.n_types > 100 and (n_types := np.count_nonzero(processes.sum(log.counts))) > max(100, n_events / 2):
         advice = "A column of ids is no type; a fine category suits marks"
         raise ValueError(f"{n_events:,} events have {n_types:,} types. {advice}")
-    tied = np.count_nonzero(gaps == 0) / max(len(gaps), 1)
-    if len(gaps) >= 50 and 0.25 < tied < 1 and (step := gaps[gaps > 0].min()) > gaps.mean() / 2:
-        warnings.warn(
-            f"the times are rounded to steps of {step:.3g}, and {tied:.0%} of the events are tied. Ties do not excite "
-            "each other, so the fit understates the excitation. Use finer times, or spread each at random within its "
-            "step",
-            stacklevel=3,
-        )
     return n_events
 
 

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxproc.hawkes._data.event_log import EventLog
+from jaxproc.hawkes._model.rounding import SHORTEST_LAG, Blur
 from jaxproc.hawkes._model.space import SpaceTimeParams
 from jaxproc.hawkes._model.triggering import Exponentials, PowerLaw, TaperedPowerLaw, TriggeringKernel
 from jaxproc.hawkes._solvers.scoring import SpaceTimeSearch
@@ -61,6 +62,10 @@ def search_space(
     shortest, longest = _lags_seen(log)
     if log.coords is not None and isinstance(kernel, Exponentials):  # what lasts longer is a hot spot, and no cluster
         longest = max(longest / 4, shortest)
+    blur = None
+    if rounding := log.labels.rounding:
+        blur = Blur.of(rounding.step, log.dtype) if isinstance(kernel, Exponentials) else None
+        shortest = min(rounding.step * (SHORTEST_LAG if blur else 0.1), longest)
     slowest, fastest = 1 / longest, 1 / shortest
     given = kernel.coordinates()
     ranges = zip(given, kernel.bounds(slowest, fastest), strict=True)
@@ -72,7 +77,9 @@ def search_space(
     arrays: dict[str, Any] = {"lowest": lowest, "span": span, "origin": origin, "unit": unit}
     arrays = {name: array.astype(log.dtype) for name, array in arrays.items()}
     learned = tuple(np.flatnonzero([*(value is None for value in given), *(True for _ in others)]).tolist())
-    space = SpaceTimeSearch(**arrays, kernel=jax.tree.map(lambda _: None, kernel), learned=learned, names=tuple(others))
+    space = SpaceTimeSearch(
+        **arrays, kernel=jax.tree.map(lambda _: None, kernel), learned=learned, names=tuple(others), blur=blur
+    )
 
     if isinstance(guess.decay, TaperedPowerLaw):
         law: Any = guess.decay

@@ -4,7 +4,8 @@ import numpy as np
 import numpy.typing as npt
 
 from jaxproc._core.inputs.checks import require, require_count, require_level, require_memory
-from jaxproc._core.types import Label, Seed
+from jaxproc._core.types import Frame, Label, Seed
+from jaxproc.hawkes._data.covariates import Intervals
 from jaxproc.hawkes._data.event_log import EventLog
 from jaxproc.hawkes._data.frames import EventsLike
 from jaxproc.hawkes._data.times import as_duration, later
@@ -44,6 +45,8 @@ class Forecasting(FittedProcess):
         sequence: Label = None,
         random_state: Seed = None,
         max_events: int | None = None,
+        covariates: Frame | None = None,
+        observed: Intervals | None = None,
     ) -> Forecast:
         """Count future events on simulated paths.
 
@@ -60,11 +63,12 @@ class Forecasting(FittedProcess):
             random_state: A seed, or a NumPy generator.
             max_events: A run that passes it raises `OverflowError`. By default it is a million, or ten times the number
                 expected if that is more.
+            covariates, observed: As for `fit`, where the fit's own do not reach to the horizon.
 
         Returns:
             The counts, (paths, bins, types), with their means and intervals.
         """
-        log, number, length = self._future(events, sequence, horizon, level, paths)
+        log, number, length = self._future(events, sequence, horizon, level, paths, covariates, observed)
         require_count(bins, "bins")
         labels, edges = log.labels, np.linspace(0, length, bins + 1)
         counts = self._sampler(max_events, log).forecast(random_state, log, number, edges, int(paths))
@@ -82,18 +86,20 @@ class Forecasting(FittedProcess):
         sequence: Label = None,
         random_state: Seed = None,
         max_events: int | None = None,
+        covariates: Frame | None = None,
+        observed: Intervals | None = None,
     ) -> ForecastMap:
         """Count future events in the cells of a grid, on simulated paths.
 
         Args:
-            horizon, events, level, paths, sequence, random_state, max_events: As for `forecast`.
+            horizon, events, level, paths, sequence, random_state, max_events, covariates, observed: As for `forecast`.
             grid: How many square cells to cut the region's longer side into; or the edges of the cells in x and in y.
             min_magnitude: Count only the events of at least this magnitude. Smaller ones still set off others.
 
         Returns:
             The counts, (paths, x cells, y cells), with their means and intervals.
         """
-        log, number, length = self._future(events, sequence, horizon, level, paths)
+        log, number, length = self._future(events, sequence, horizon, level, paths, covariates, observed)
         edges = log.geography.grid(grid)
         if min_magnitude is not None and log.magnitudes is None:
             raise ValueError("min_magnitude needs a model that was fitted with magnitudes")
@@ -104,10 +110,17 @@ class Forecasting(FittedProcess):
         return ForecastMap(*edges, counts, level, log.geography.degrees)
 
     def _future(
-        self, events: EventsLike | None, sequence: Label, horizon: Times, level: float, paths: int
+        self,
+        events: EventsLike | None,
+        sequence: Label,
+        horizon: Times,
+        level: float,
+        paths: int,
+        covariates: Frame | None,
+        observed: Intervals | None,
     ) -> tuple[EventLog, int, float]:
         """The history, the number of its sequence, and the horizon in the model's unit."""
-        log = self._conform(events)
+        log = self._given(self._conform(events), covariates, observed)
         number, length = log.sequence_number(sequence), float(as_duration(horizon, log.labels.time_unit))
         require(0 < length < np.inf, length, "horizon", "must be positive")
         require_level(level)
@@ -116,6 +129,7 @@ class Forecasting(FittedProcess):
 
     def _sampler(self, max_events: int | None, history: EventLog | None = None) -> Sampler:
         """A model that keeps no events borrows marks and sizes from the history."""
-        params = self._fitted().params
+        state = self._fitted()
+        params = state.params if state.space.blur is None else state.estimates
         donors = self._log if self._diagnostics is None or history is None else history
         return Sampler(params, donors, self.spectral_radius_, max_events, self.magnitude_law_)

@@ -12,36 +12,50 @@ from scipy import stats
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+from jaxproc._core.distribution.processes import ALONE
 from jaxproc._core.distribution.shards import Shards
-from jaxproc._core.inputs.checks import require, require_level
+from jaxproc._core.inputs.checks import require, require_count, require_level
 from jaxproc._core.inputs.frames import is_frame
-from jaxproc._core.loop import Status, converge
+from jaxproc._core.loop import Status
 from jaxproc._core.model_files.schema import Fields, stored
 from jaxproc._core.types import Frame, Label
 from jaxproc._core.xla.code_space import make_room_for_code
 from jaxproc.hawkes._data.arrays import Bound
 from jaxproc.hawkes._data.coordinates import Coords, checked_names, read_coords
+from jaxproc.hawkes._data.covariates import Intervals
 from jaxproc.hawkes._data.encoder import MarkEncoder, Names
 from jaxproc.hawkes._data.frames import Columns, EventsLike, as_log, is_prepared, shards_of
 from jaxproc.hawkes._data.processes import aligned_across, kept_after_fit, local_shards, require_shared_marks
-from jaxproc.hawkes._data.times import as_times, elapsed, later
+from jaxproc.hawkes._data.times import later
+from jaxproc.hawkes._data.windows import widened
 from jaxproc.hawkes._estimators.base import to_numpy
+from jaxproc.hawkes._estimators.baseline_fit import BaselineFit
 from jaxproc.hawkes._estimators.checks import (
-    WORTH_A_PARAMETER,
     Held,
     check_fittable,
     checked_constraints,
     checked_kernel,
     has_negative_weight,
     not_finite,
-    tapered,
 )
+from jaxproc.hawkes._estimators.drift import Readings, drift_readings
 from jaxproc.hawkes._estimators.figures import Estimate, key_figures
 from jaxproc.hawkes._estimators.forecasting import Forecasting
 from jaxproc.hawkes._estimators.linking import Linking
+from jaxproc.hawkes._estimators.preparation import (
+    edges_to_move,
+    given_timetable,
+    on_local_clock,
+    with_rounding,
+    with_schedule,
+)
+from jaxproc.hawkes._estimators.rounds import Problem, TimeFit
 from jaxproc.hawkes._estimators.schemas import SCHEMAS
+from jaxproc.hawkes._estimators.shrinkage import Choices
 from jaxproc.hawkes._estimators.space_fit import fit_in_space
 from jaxproc.hawkes._estimators.summary import Summary, summarise
+from jaxproc.hawkes._estimators.time_fit import fit_in_time
+from jaxproc.hawkes._estimators.timetabled import Timetabled, look_up_times
 from jaxproc.hawkes._model.branching import branching_matrix
 from jaxproc.hawkes._model.events import Events, Schedule, Times
 from jaxproc.hawkes._model.likelihood import log_likelihood_terms
@@ -50,8 +64,6 @@ from jaxproc.hawkes._model.residuals import intensity_at, residuals
 from jaxproc.hawkes._model.space import AnyParams, SpaceTimeParams
 from jaxproc.hawkes._model.triggering import KERNEL_SCHEMAS, Decay, TriggeringKernel
 from jaxproc.hawkes._solvers.covariance import Covariance, covariance
-from jaxproc.hawkes._solvers.em import fit_by_em
-from jaxproc.hawkes._solvers.fit import FitState, fit_init, fit_step, subproblem_at
 from jaxproc.hawkes._solvers.subproblem import Constraints
 
 
@@ -64,7 +76,7 @@ def _parameter(name: str) -> property:
 
 
 @dataclass(eq=False, repr=False)
-class HawkesProcess(Linking, Forecasting):
+class HawkesProcess(Linking, Forecasting, Timetabled):
     """A multivariate Hawkes process with vector marks, in time or in space and time, fitted by maximum likelihood.
 
     A method's `events` may be `Events`, a list of them, times as `as_events` takes them, or a frame with the
@@ -78,11 +90,15 @@ class HawkesProcess(Linking, Forecasting):
         background_map: Whether events with places may have a background that varies over the region. It is kept
             only if it predicts held-out events better than a uniform one.
         edge_correction: False integrates each event's effect over the whole plane, and not only over the region.
-        schedule: Lets the baseline change with time: "day", "week", `Periodic` or `Piecewise`.
+        schedule: "auto" gives the baseline of dated events the daily, weekly and yearly cycles that they clearly show.
+            "day", "week", `Periodic` or `Piecewise` gives it a rate for each cell. With any of these, hours in which
+            nothing ever happens are closed. None is a constant baseline.
+        trend: True lets the baseline drift, by as much as the data ask for. A number is that of the trend's knots.
         baseline: Values of μ to hold fixed, with NaN where they are to be learned.
         adjacency: Likewise for A[target, source]. 0 gives a Poisson process.
         allowed: A boolean [target, source] matrix of the pairs that may interact.
-        l1: The fit maximises ℓ − l1·ΣA − l2·ΣA².
+        l1: None shrinks A by as much as the data need, and not at all where the evidence is strong. With a number, the
+            fit maximises ℓ − l1·ΣA − l2·ΣA², so 0 is the plain maximum.
         l2: See `l1`.
         solver: "newton", or "em", which runs EM from a fresh start at the decay given or found.
         tol: Stop when no step is expected to gain this much in ℓ.
@@ -91,13 +107,19 @@ class HawkesProcess(Linking, Forecasting):
             and gets the whole model, which keeps no events.
 
     Attributes:
-        baseline_: μ in events per unit time, (types,) or (types, cells).
+        baseline_: μ in events per unit time, (types,) or (types, cells). With cycles, it is the mean while open.
         adjacency_: A[target, source]; (components, types, types) for a sum of exponentials.
         decay_: β, an array of them, or a `TriggeringKernel` with its fitted parameters.
         range_, tail_, productivity_, range_growth_, repeat_share_: As in `SpaceTimeParams`, or None where the events
             have no places, no magnitudes or no repeated addresses.
         params_: The fit for `log_likelihood` and the other pure functions: `Params` with the triggering kernel as
-            exponentials, or with places or magnitudes, `SpaceTimeParams`.
+            exponentials, or with places or magnitudes, `SpaceTimeParams`. For rounded times its decays are those
+            that the spread times show, which are slower than `decay_`.
+        resolution_: The step of rounded times, or 0 if they were taken as exact.
+        cycles_: Those of "day", "week" and "year" that the baseline follows.
+        closed_hours_: In words, such as "every day 16:00 to 09:30".
+        coefficients_, coefficient_errors_: By each covariate's name: what a unit of it adds to the log baseline, and
+            the standard error of that.
         region_: (corners + 1, 2): the region's closed outline, with longitude first if it is in degrees; or None.
         distance_unit_: "km" for degrees, and otherwise None.
         magnitude_law_: The fitted `GutenbergRichter`, or None.
@@ -127,11 +149,12 @@ class HawkesProcess(Linking, Forecasting):
     taper: bool = True
     background_map: bool = True
     edge_correction: bool = True
-    schedule: Schedule | None = None
+    schedule: Schedule | Literal["auto"] | None = "auto"
+    trend: bool | int = False
     baseline: Held = None
     adjacency: Held = None
     allowed: Held = None
-    l1: float = 0.0
+    l1: float | None = None
     l2: float = 0.0
     solver: Literal["newton", "em"] = "newton"
     tol: float = 1e-3
@@ -142,6 +165,7 @@ class HawkesProcess(Linking, Forecasting):
         stored("params_ baseline_ adjacency_ decay_ log_likelihood_ aic_ converged_ n_iter_ history_ types_"),
         **stored("time_unit_ n_events_", columns="_columns", log="_log", state="_state", diagnostics="_diagnostics"),
         covariance="_covariance",
+        choices="_choices",
     )
     _unsaved = "mesh", "_events"
     _schemas = SCHEMAS
@@ -164,6 +188,11 @@ class HawkesProcess(Linking, Forecasting):
         since: Times | None = None,
         region: Coords | None = None,
         time_unit: str | None = None,
+        count: str | None = None,
+        resolution: Times | None = None,
+        zone: str | None = None,
+        covariates: Frame | None = None,
+        observed: Intervals | None = None,
     ) -> HawkesProcess:
         """Fit to events.
 
@@ -180,41 +209,67 @@ class HawkesProcess(Linking, Forecasting):
             region: The polygon in which events were observed: a frame of its corners, or (corners, 2) in the order of
                 `coords`. Events outside it excite, and are not scored. By default it is about the places' convex hull.
             start, end, time_unit: As for `as_events`, for a frame or for plain times.
+            count: Its column of how many events each row stands for, as in counts by day. Results for each event then
+                number them on from one row to the next.
+            resolution: The step that the times are rounded down to: a number in the time unit, or a time difference.
+                By default it is found from them. 0 takes them as exact.
+            zone: For dates in UTC, the zone whose clock the cycles follow. By default it is the dates' own.
+            covariates: A frame with a column of times. The baseline is the exponential of a linear function of its
+                other columns, and each row holds until the next.
+            observed: Intervals, as rows of from and to. No event can be seen outside them.
 
         Returns:
             The model itself.
         """
         shards = Shards.of(self.mesh) or shards_of(events)
         marked = any(names is not None and len(names) for names in (marks, text))
-        with shards.processes.together(self):
-            require_shared_marks(shards.processes, fits_encoder=marked and is_frame(events))
+        with (processes := shards.processes).together(self):
+            require_shared_marks(processes, fits_encoder=marked and is_frame(events))
             kernel = checked_kernel(self.decay)
             require(self.solver in ("newton", "em"), self.solver, "solver", "is neither 'newton' nor 'em'")
             require(self.tol > 0, self.tol, "tol", "must be positive")
+            if not isinstance(self.trend, bool):
+                require_count(self.trend, "trend", 2)
             columns, axes = None, checked_names(coords)
             if is_frame(events):
                 if time is None:
                     raise ValueError("name the frame's column of times, as in fit(frame, time='date')")
                 encoder = MarkEncoder(marks, text).fit(cast(Frame, events)) if marked else None
-                columns = Columns(time, type, size, sequence, encoder, axes, magnitude)
-            elif y is not None or marked or axes or any(n is not None for n in (time, type, size, sequence, magnitude)):
+                columns = Columns(time, type, size, sequence, encoder, axes, magnitude, count)
+            elif (
+                y is not None
+                or marked
+                or axes
+                or any(n is not None for n in (time, type, size, sequence, magnitude, count))
+            ):
                 raise ValueError("column names are for a frame; give arrays of types, marks or places to as_events")
             listed = is_prepared(events) and not isinstance(events, Events)
             log = as_log(events, columns, start, end, time_unit, shards, region)
-            log = aligned_across(log, shards.processes, listed).since(since)
+            log = on_local_clock(aligned_across(log, processes, listed), zone)
+            log = with_rounding(log, resolution, processes).since(since)
             log = log.with_geography(background=None, triggered_share=0.0)
             log = log if self.edge_correction else log.with_geography(edge_correction=False)
-            log = log if self.schedule is None else log.with_labels(schedule=self.schedule)
-            n_events = check_fittable(log, shards.processes)
+            log = with_schedule(log, None if self.schedule == "auto" else self.schedule)  # type: ignore[arg-type]
+            n_events, guessed = check_fittable(log, processes), edges_to_move(log, processes)
+            windows = None if guessed is None else (log, guessed)
+            log = widened(log, guessed, 2 * log.labels.lengths.sum() / n_events)
+            given = given_timetable(log.labels, time, covariates, observed)
+
+        hours = self.schedule is not None and self.baseline is None
+        baseline = BaselineFit.chosen(log, given, self.trend, hours, log.labels.schedule is None, processes)
+        with processes.together():
             make_room_for_code()
-            data = log.to_bucketed_events(shards)
-            held = checked_constraints(data, kernel, self.baseline, self.adjacency, self.allowed, self.l1, self.l2)
+            data = baseline.in_events(baseline.log.to_bucketed_events(shards))
+            held = self._constraints(data, kernel)
 
         uncertainty = log_likelihood = None
         if log.coords is None and log.magnitudes is None:
-            state = self._fit_in_time(data, kernel, held)
+            fit = fit_in_time(Problem(baseline, data, kernel, held, windows), self)
+            log = fit.baseline.log
         else:
-            state, log, uncertainty, log_likelihood = fit_in_space(log, data, kernel, held, self)
+            state, log, baseline, uncertainty, log_likelihood = fit_in_space(baseline, data, kernel, held, self)
+            fit = TimeFit(state, baseline, baseline.in_events(data), Choices())
+        state, data, log = fit.state, fit.events, fit.baseline.in_log(log)
         status = Status(int(state.status))
         if status == Status.NOT_FINITE:
             raise not_finite(data)
@@ -224,7 +279,8 @@ class HawkesProcess(Linking, Forecasting):
             warnings.warn(f"the fit {status.message}", ConvergenceWarning, stacklevel=2)
 
         self._columns, (self._log, self._diagnostics) = columns, kept_after_fit(log, state, data)
-        self._events = None if shards or log.coords is not None else data
+        is_stale = (data.modulation is None) != (log.labels.timetable is None)
+        self._events, self._choices = None if shards or is_stale or log.coords is not None else data, fit.choices
         self._state, self._covariance = shards.one_copy((state._replace(tiling=None), uncertainty))  # type: ignore[arg-type]
         self.params_ = to_numpy(state.params)
         self.baseline_, self.adjacency_, self.decay_ = to_numpy(state.estimates[:3])
@@ -235,23 +291,11 @@ class HawkesProcess(Linking, Forecasting):
         self.types_ = np.arange(log.n_types) if log.labels.type_names is None else log.labels.type_names
         self.time_unit_ = log.labels.time_unit
         self.n_events_ = n_events
-        free = np.asarray(state.free)
-        excites = free[:, len(data.exposure) :].any() or self.adjacency_.any()
-        self.aic_ = 2 * (int(free.sum()) + len(state.space.learned) * bool(excites) - self.log_likelihood_)
+        self.aic_ = 2 * (fit.n_parameters - self.log_likelihood_)
         return self
 
-    def _fit_in_time(self, events: Events, kernel: TriggeringKernel, held: Constraints) -> FitState:
-        def fitted(kernel: TriggeringKernel) -> FitState:
-            state = fit_init(events, kernel, held, float(self.tol))
-            return converge(fit_step, state, events, "Hawkes fit", self.progress, events.shards.processes)
-
-        state = fitted(kernel)
-        if self.taper and (with_taper := tapered(kernel)) is not None:
-            rival = fitted(with_taper)
-            state = rival if rival.best.gain - state.best.gain >= WORTH_A_PARAMETER else state
-        if self.solver == "em":
-            return fit_by_em(state, jax.jit(subproblem_at)(state, events, state.best.position), events, self.progress)
-        return state
+    def _constraints(self, events: Events, kernel: TriggeringKernel) -> Constraints:
+        return checked_constraints(events, kernel, self.baseline, self.adjacency, self.allowed, self.l1 or 0.0, self.l2)
 
     range_, tail_, productivity_, range_growth_, repeat_share_ = map(_parameter, SpaceTimeParams._fields[3:])
 
@@ -273,13 +317,15 @@ class HawkesProcess(Linking, Forecasting):
     @property
     def identified_(self) -> Params:
         state = self._fitted()
-        baseline, adjacency, *_ = jax.device_get(state.space.estimates(state.free, state.best.position))
+        baseline, adjacency, *_ = jax.device_get(state.space.estimates(1.0 * state.free, state.best.position))
         given = [np.nan if held is None else np.asarray(held) for held in state.constraints[:2]]
-        return Params(
-            (baseline.T | ~np.isnan(given[0]).T).T,
-            adjacency | ~np.isnan(given[1]).reshape(np.shape(given[1])[-adjacency.ndim :]),
-            bool(self.adjacency_.any() or not state.space.learned),
-        )
+        if self._choices.own_weights is None:
+            adjacency = (adjacency > 0) | ~np.isnan(given[1]).reshape(np.shape(given[1])[-adjacency.ndim :])
+        else:
+            seen = (self._diagnostics or self._log).counts > 0
+            adjacency = np.broadcast_to(np.outer(seen, seen), adjacency.shape)
+        kernel = bool(self.adjacency_.any() or not state.space.learned)
+        return Params(((baseline > 0).T | ~np.isnan(given[0]).T).T, adjacency, kernel)
 
     @property
     def branching_matrix_(self) -> np.ndarray:
@@ -338,7 +384,15 @@ class HawkesProcess(Linking, Forecasting):
         """
         errors, estimates = self.standard_errors_, to_numpy(self._state.estimates)
         counts = (self._diagnostics or self._log).counts
-        return summarise(self, self._log, counts, (estimates, errors, *self.intervals()))
+        columns = estimates, errors, *self.intervals()
+        return summarise(self, self._log, counts, columns, self._choices, self._with_drift())
+
+    def _with_drift(self) -> Readings | None:
+        if self.trend or self._diagnostics is not None or isinstance(self._state.params, SpaceTimeParams):
+            return None
+        (log, data), kernel = self._prepare(None), checked_kernel(self.decay)
+        fit = TimeFit(self._state, BaselineFit.of(log, log.labels.timetable, ALONE), data, self._choices)
+        return drift_readings(fit, kernel, self._constraints(data, kernel), self)
 
     def as_events(self, events: EventsLike | None = None, *, start: Bound = None, end: Bound = None) -> Events:
         """Read events with this model's types, mark columns, schedule and time unit.
@@ -365,7 +419,8 @@ class HawkesProcess(Linking, Forecasting):
         log = self._conform(events)
         labels, order = log.labels, np.argsort(log.rows)
         sequence, scored = log.sequence[order], log.scored[order]
-        times = later(labels.starts[sequence], np.where(scored, log.times[order], np.nan), labels.time_unit)
+        offsets = log.times if log.recorded is None else log.recorded
+        times = later(labels.starts[sequence], np.where(scored, offsets[order], np.nan), labels.time_unit)
         names = sequence if labels.sequence_names is None else labels.sequence_names[sequence]
         types = self.types_.take(log.types[order])
         table = {"time": times, "type": types, "sequence": names}
@@ -374,7 +429,15 @@ class HawkesProcess(Linking, Forecasting):
         return table if log.magnitudes is None else table | {"magnitude": log.magnitudes[order]}
 
     def score(
-        self, events: EventsLike, y: None = None, *, since: Times | None = None, start: Bound = None, end: Bound = None
+        self,
+        events: EventsLike,
+        y: None = None,
+        *,
+        since: Times | None = None,
+        start: Bound = None,
+        end: Bound = None,
+        covariates: Frame | None = None,
+        observed: Intervals | None = None,
     ) -> float:
         """The log-likelihood of events, summed in float64.
 
@@ -385,13 +448,14 @@ class HawkesProcess(Linking, Forecasting):
             y: Ignored.
             since: Score only the events from this time on, given the ones before.
             start, end: The window of a frame or of plain times; by default, its first and last event.
+            covariates, observed: As for `fit`, where the fit's own do not cover these events.
 
         Returns:
             ℓ in nats: the total, not a mean.
         """
         shards = shards_of(events) or local_shards(self.mesh)
         with shards.processes.together():
-            log = self._conform(events, start, end, shards)
+            log = self._given(self._conform(events, start, end, shards), covariates, observed)
             log = log if since is None else log.split(since)[1]
         return _exact_log_likelihood(self._state.params, self._pruned(log.to_bucketed_events(shards)))
 
@@ -419,7 +483,7 @@ class HawkesProcess(Linking, Forecasting):
         Returns:
             (n,) values that are Exp(1) draws if the model holds, with NaN for the rows that are not scored.
         """
-        log, data = self._prepare(events)
+        log, data = self._prepare(events, split=self._training().labels.timetable is None)
         rates = float(data.mark_mass) * self.baseline_.reshape(log.n_types, -1)
         background = np.pad(log.baseline_between_events(rates), (0, len(data) - len(log)))
         return log.in_callers_order(to_numpy(residuals(self._state.params, data, background.astype(data.dtype))))
@@ -448,12 +512,9 @@ class HawkesProcess(Linking, Forecasting):
             (times, types), in events per unit time.
         """
         log, data = self._prepare(events)
-        labels, number = log.labels, log.sequence_number(sequence)
-        times = np.atleast_1d(as_times(times, like=labels.starts))
-        offsets = elapsed(times, labels.starts[number], labels.time_unit)
-        require(np.isfinite(offsets), times, "time", "is missing or not finite")
-        cells = None if labels.schedule is None else log.calendar.cells(offsets, number)
-        return to_numpy(intensity_at(self._state.params, data, offsets, cells, number))
+        number = log.sequence_number(sequence)
+        offsets, cells, factors, closed = look_up_times(log, times, number)
+        return to_numpy(intensity_at(self._state.params, data, offsets, cells, number, factors)) * ~closed[:, None]
 
     def _converted_for_file(self) -> Fields:
         """The codec would write a class that it does not know as a tuple or as text, and lose it."""
@@ -470,7 +531,7 @@ class HawkesProcess(Linking, Forecasting):
         if self._covariance is None:
             found = self._diagnostics
             self._covariance = covariance(state, self._prepare(None)[1]) if found is None else found.covariance
-        return self._covariance
+        return self._choices.applied_to(self._covariance)
 
 
 def _exact_log_likelihood(params: AnyParams, events: Events) -> float:

@@ -144,9 +144,12 @@ class Sampler:
             sizes=None if source.sizes is None else source.sizes[donors],
             marks=None if source.marks is None else source.marks[donors],
             rows=np.arange(count),
+            recorded=None,
             coords=events.places and source.geography.projection.coords(events.places.points[:count].astype(float)),
             magnitudes=self.magnitudes and events.magnitudes[:count].astype(float) + self.magnitudes.least,
-        ).with_labels(starts=source.labels.starts[:1], lengths=np.array([duration]), sequence_names=None)
+        ).with_labels(
+            starts=source.labels.starts[:1], lengths=np.array([duration]), sequence_names=None, guessed_edges=None
+        )
         labels = log.labels
         times = later(labels.starts[0], log.times, labels.time_unit)
         types = types if labels.type_names is None else labels.type_names[types]
@@ -199,13 +202,19 @@ class Sampler:
         """The kernel's options for a window, a first capacity, and the largest."""
         training, pool = self.training, None
         if training.marks is not None or training.sizes is not None or training.mark_measure != "empirical":
-            pool = mark_pool(training.to_bucketed_events(), None if log is training else log.to_bucketed_events())
-        edges, cells = log.calendar.steps(start, duration, sequence)
-        rates = np.asarray(self.params.baseline).reshape(training.n_types, -1).sum(0)
-        expected = np.diff(edges) @ rates[cells] / (1 - min(self.spectral_radius, 0.95))
+            pool = mark_pool(
+                training.to_bucketed_events(), None if log.times is training.times else log.to_bucketed_events()
+            )
+        calendar, steps = log.calendar_between(start, start + duration, sequence), None
+        edges, factors = calendar.edges - calendar.edges[0], calendar.factors[calendar.groups].T
+        rates = np.asarray(self.params.baseline).reshape(training.n_types, -1).T[calendar.cells] * factors
+        expected = np.diff(edges) @ rates.sum(1) / (1 - min(self.spectral_radius, 0.95))
         limit = self.max_events or max(1_000_000, int(10 * expected))
         capacity = min(limit, 1 << int(1.1 * expected + 10 * np.sqrt(expected) + 64).bit_length())
-        steps = None if log.labels.schedule is None else Steps(edges, cells)
+        if log.labels.timetable is not None:
+            steps = Steps(edges, calendar.cells, factors, calendar.closed if calendar.closed.any() else None)
+        elif log.labels.schedule is not None:
+            steps = Steps(edges, calendar.cells)
         places = None if training.coords is None else pool_of(training.geography, training.dtype)
         options = {"pool": pool, "steps": steps, "places": places, "magnitudes": self.magnitudes}
         return options | {"block": default_block(capacity)}, capacity, limit

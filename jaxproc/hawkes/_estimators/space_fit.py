@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple, Protocol, cast
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -14,7 +14,15 @@ from jaxproc._core.xla.backend import compile_together
 from jaxproc.hawkes._data.background import Intensities, best_map
 from jaxproc.hawkes._data.event_log import EventLog
 from jaxproc.hawkes._data.pruning import with_pairs
-from jaxproc.hawkes._estimators.checks import WORTH_A_PARAMETER, not_finite, tapered
+from jaxproc.hawkes._estimators.baseline_fit import BaselineFit
+from jaxproc.hawkes._estimators.checks import (
+    WORTH_A_PARAMETER,
+    Settings,
+    is_scalable,
+    not_finite,
+    require_room_for_every_pair,
+    tapered,
+)
 from jaxproc.hawkes._estimators.first_guess import first_guess, search_space, without_taper
 from jaxproc.hawkes._model.events import Events, Places
 from jaxproc.hawkes._model.space import SpaceTimeParams
@@ -22,6 +30,7 @@ from jaxproc.hawkes._model.triggering import TriggeringKernel
 from jaxproc.hawkes._solvers.covariance import Covariance
 from jaxproc.hawkes._solvers.em import fit_by_em
 from jaxproc.hawkes._solvers.fit import FitState, starting_shares
+from jaxproc.hawkes._solvers.regression import Excitation
 from jaxproc.hawkes._solvers.scoring import (
     Profile,
     SpaceTimeSearch,
@@ -44,32 +53,24 @@ _ROUGHLY = 30
 # A tail that is so many standard errors from a Gaussian is not put to the test.
 _CLEAR_TAIL = 4
 
-_estimates = jax.jit(SpaceTimeSearch.estimates)
+_estimates, _params = jax.jit(SpaceTimeSearch.estimates), jax.jit(SpaceTimeSearch.params)
 _tiling = jax.jit(on_each_shard(Tiling.of), static_argnums=1)
-
-
-class Settings(Protocol):
-    """Those of a `HawkesProcess`."""
-
-    taper: bool
-    background_map: bool
-    solver: Literal["newton", "em"]
-    tol: float
-    progress: bool
 
 
 class SpaceFit(NamedTuple):
     state: FitState
     log: EventLog
     """With its background map."""
+    baseline: BaselineFit
     covariance: Covariance
     log_likelihood: float
 
 
 def fit_in_space(
-    log: EventLog, events: Events, kernel: TriggeringKernel, held: Constraints, settings: Settings
+    baseline: BaselineFit, events: Events, kernel: TriggeringKernel, held: Constraints, settings: Settings
 ) -> SpaceFit:
-    fit = _Fit(log, events, held, float(settings.tol))
+    require_room_for_every_pair(events, kernel)
+    fit = _Fit(baseline, events, held, float(settings.tol))
     steps = (Step(number, None) for number, _ in enumerate(fit.run(kernel, settings), 1))
     FitLoop(Step(0, None)).run(steps, "Hawkes fit", settings.progress)
     return fit.result(settings.solver == "em", settings.progress)
@@ -78,7 +79,8 @@ def fit_in_space(
 class _Fit:
     """Its methods that take steps yield after each, for the fit loop."""
 
-    def __init__(self, log: EventLog, events: Events, held: Constraints, tolerance: float) -> None:
+    def __init__(self, baseline: BaselineFit, events: Events, held: Constraints, tolerance: float) -> None:
+        log, self.baseline = baseline.log, baseline
         self.log, self.events, self.outline = log, events, in_outline(events)
         arrays: Any = [None if given is None else np.asarray(given, events.dtype) for given in held]
         self.held = Constraints(*arrays)
@@ -101,6 +103,8 @@ class _Fit:
                 settled = abs(self._objective() - before) < max(10 * self.rough, 0.002 * len(self.scored))
                 if settled or self.log.geography.background is None:
                     break
+        if self.baseline.calendar.design is not None:
+            yield from self._settle_timetable(settings.trend is True)
         if self.events.places is not None and self.events.places.known is not None:
             yield from self._allow_for_unknown_places()
         if with_taper:
@@ -114,7 +118,10 @@ class _Fit:
         self.shares = np.asarray(jax.jit(starting_shares)(self.outline, self.space))
         self.tiling = _tiling(self.outline, self.shares.shape[1])
         # The first pairs are rough ones, for a process in which half of the events are background.
-        weights, exposure = self.shares.copy(), self.log.labels.lengths.sum() * float(self.events.mark_mass)
+        weights, exposure = (
+            self.shares.copy(),
+            self.baseline.masses.sum(1, keepdims=True) * float(self.events.mark_mass),
+        )
         weights[:, : len(self.events.exposure)] = self.log.counts.clip(1)[:, None] / 2 / exposure
         self._choose_pairs(weights, starts[0], _ROUGHLY * weights[np.asarray(self.events.types), 0])
         self.pruned_at: Any = np.inf
@@ -124,6 +131,25 @@ class _Fit:
         # In time alone a pass is cheap, and the profile often has several peaks.
         tried = starts if self.log.coords is None else starts[:1]
         self.best = max(map(self._evaluate, tried), key=lambda profile: profile.trial.gain)
+
+    def _settle_timetable(self, choose_knots: bool) -> Iterator[None]:
+        n_cells, scalable = len(self.events.exposure), is_scalable(self.held)
+        for number in range(_MOST_MAPS):
+            yield from self._climb(self.rough, _STALE)
+            if not self.best.is_finite:
+                return
+            rates, children = np.asarray(self.best.rates, float), self.best.expected[:, n_cells:].sum(dtype=float)
+            excitation = Excitation(
+                rates[None, self.scored, 1], children[None], np.ones(1), np.array([scalable and children > 0])
+            )
+            given = np.asarray(self.best.weights[:, :n_cells], float), float(self.events.mark_mass), excitation
+            revised, found = self.baseline.revised(*given, self.rough, choose_knots and number == 0)
+            self.baseline = revised or self.baseline.with_errors(found)
+            if revised is None:
+                return
+            self.events = revised.in_events(self.events)
+            self.outline = in_outline(self.events)
+            self._refresh(rates.sum(1))
 
     def _allow_for_unknown_places(self) -> Iterator[None]:
         known = ~np.isnan(self.log.points[:, 0])
@@ -206,7 +232,7 @@ class _Fit:
     def _choose_pairs(self, weights: Any, position: Any, rates: np.ndarray) -> None:
         self.pruned_at = position
         if self.log.coords is not None:
-            self.events = with_pairs(_estimates(self.space, weights, position), self.events, rates)
+            self.events = with_pairs(_params(self.space, weights, position), self.events, rates)
 
     def _draw_map(self, weights: np.ndarray) -> None:
         places, geography = cast(Places, self.events.places), self.log.geography
@@ -244,7 +270,7 @@ class _Fit:
         converged = best.solved and len(self.history) < _MOST_TRIALS
         history, estimates = np.array([*self.history[:-1], self._objective()]), jax.device_put(self._estimates())
         fields: dict[str, Any] = {
-            "params": estimates,
+            "params": estimates if space.blur is None else _params(space, best.weights, best.trial.position),
             "estimates": estimates,
             "objective": history[-1],
             "status": np.int32(Status.CONVERGED if converged else Status.OUT_OF_STEPS),
@@ -266,4 +292,4 @@ class _Fit:
             terms = terms_at(space, best.trial.position, self.events)
             problem = jax.jit(subproblem_with)(terms, self.outline, self.tiling, self.held)
             state = fit_by_em(state, problem, self.events, progress)
-        return SpaceFit(state, self.log, best.covariance(space), self._log_likelihood())
+        return SpaceFit(state, self.log, self.baseline, best.covariance(space), self._log_likelihood())

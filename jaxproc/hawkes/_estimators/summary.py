@@ -8,13 +8,21 @@ import numpy as np
 from jaxtyping import ArrayLike
 lazy from sklearn.base import BaseEstimator
 
+from jaxproc._core.inputs.zones import on_the_clock
 from jaxproc._core.text import aligned
 from jaxproc.hawkes._data.event_log import EventLog
 from jaxproc.hawkes._data.times import later
-from jaxproc.hawkes._model.space import AnyParams, SpaceTimeParams
+from jaxproc.hawkes._estimators.clock_words import describe_clock, name_cell
+from jaxproc.hawkes._estimators.drift import ABOUT_AS_WELL, Readings
+from jaxproc.hawkes._estimators.figures import Estimate
+from jaxproc.hawkes._estimators.shrinkage import Choices
+from jaxproc.hawkes._model.space import AnyParams
 from jaxproc.hawkes._model.triggering import named_parameters
 
-_MOST_ROWS = 16
+_MOST_ROWS, _Z = 16, 1.959964
+
+# In steps of rounded times. It is the median of a mean lag of 0.35.
+_UNRESOLVED = 0.25
 
 
 class Summary(str):
@@ -23,12 +31,23 @@ class Summary(str):
     __repr__ = str.__str__
 
 
-def summarise(model: BaseEstimator, log: EventLog, counts: ArrayLike, columns: Sequence[AnyParams]) -> Summary:
+def summarise(
+    model: BaseEstimator,
+    log: EventLog,
+    counts: ArrayLike,
+    columns: Sequence[AnyParams],
+    choices: Choices,
+    drift: Readings | None,
+) -> Summary:
     """`counts` are of each type's events. `columns` are the estimates, standard errors, and lower and upper limits."""
-    figures = [*_key_figures(model), ""] if isinstance(columns[0], SpaceTimeParams) else []
-    lines = [*_header(model, log), "", *figures, *_table([str(name) for name in model.types_], columns)]
-    notes = [f"- {note}" for note in _notes(model, log, counts)]
-    return Summary("\n".join(lines + (["", *notes] if notes else [])))
+    figures = model.key_figures()
+    lines = [*_header(model, log), "", *_key_figures(model, figures), "", *_table(model, log, columns, choices)]
+    notes = (
+        *_notes_on_clock(model, log, figures),
+        *_notes_on_evidence(model, choices, drift),
+        *_notes(model, log, counts),
+    )
+    return Summary("\n".join(lines + (["", *(f"- {note}" for note in notes)] if notes else [])))
 
 
 def _header(model: BaseEstimator, log: EventLog) -> list[str]:
@@ -37,15 +56,16 @@ def _header(model: BaseEstimator, log: EventLog) -> list[str]:
     if len(labels.lengths) > 1:
         window = f"{len(labels.lengths):,} sequences, {length} in all"
     else:
-        edges = later(labels.starts[0], np.array([0, labels.lengths[0]]), unit)
+        edges = on_the_clock(later(labels.starts[0], np.array([0, labels.lengths[0]]), unit), labels.zone)
         start, end = np.datetime_as_string(edges, "s") if edges.dtype.kind == "M" else map(_plain, edges)
-        window = f"{start} to {end}, {length}"
+        window = f"{start} to {end}{f' in {labels.zone}' if labels.zone else ''}, {length}"
     marks = "no marks" if log.marks is None else _counted(log.marks.shape[1], "mark column")
     sizes = "" if log.sizes is None else ", with sizes"
     history = f"; {count:,} earlier ones as history" if (count := np.count_nonzero(log.times < 0)) else ""
     facts = {
         "events": f"{model.n_events_:,}, {_counted(log.n_types, 'type')}, {marks}{sizes}{history}",
         "window": window,
+        **describe_clock(log),
         **_space_facts(model, log),
         "solver": f"{model.solver}, {'converged' if model.converged_ else 'NOT converged'}",
         "log-likelihood": f"{model.log_likelihood_:.3f}",
@@ -58,7 +78,7 @@ def _header(model: BaseEstimator, log: EventLog) -> list[str]:
         radius = model.spectral_radius_
         facts["spectral radius"] = f"{radius:.4g}, {'stable' if radius < 1 else 'explosive'}"
     title = f"Hawkes process, with rates per {unit or 'time unit'}"
-    return [title, *(f"{name:<17}{fact}" for name, fact in facts.items())]
+    return [title, *(f"{name:<17}{fact}".replace("\n", "\n" + " " * 17) for name, fact in facts.items())]
 
 
 def _space_facts(model: BaseEstimator, log: EventLog) -> dict[str, str]:
@@ -74,10 +94,12 @@ def _space_facts(model: BaseEstimator, log: EventLog) -> dict[str, str]:
     return facts
 
 
-def _key_figures(model: BaseEstimator) -> list[str]:
+def _key_figures(model: BaseEstimator, figures: dict[str, Estimate]) -> list[str]:
     units = {"lag": f" ({model.time_unit_ or 'time unit'}s)", "range": f" ({model.distance_unit_ or 'units'})"}
     rows = [["", "estimate", "95% from", "to"]]
-    for name, figure in model.key_figures().items():
+    for name, figure in figures.items():
+        if name == "lag" and not model.adjacency_.any():
+            continue
         rows.append([f"median {name}{units[name]}" if name in units else name, *map(_rounded, figure)])
     return aligned(rows)
 
@@ -86,9 +108,13 @@ def _rounded(value: float) -> str:
     return "" if np.isnan(value) else f"{value:,.0f}" if 100 <= value < 1e9 else f"{value:.3g}"
 
 
-def _table(types: list[str], columns: Sequence[AnyParams]) -> list[str]:
+def _table(model: BaseEstimator, log: EventLog, columns: Sequence[AnyParams], choices: Choices) -> list[str]:
+    types = [str(name) for name in model.types_]
+
     def baseline_name(u: int, *cell: int) -> str:
-        return " ".join(["baseline", *([types[u]] if len(types) > 1 else []), *(f"in cell {c}" for c in cell)])
+        return " ".join(
+            ["baseline", *([types[u]] if len(types) > 1 else []), *(name_cell(log.labels, c) for c in cell)]
+        )
 
     def adjacency_name(*index: int) -> str:
         pair = [f"{types[index[-1]]} -> {types[index[-2]]}"] if len(types) > 1 else []
@@ -107,11 +133,49 @@ def _table(types: list[str], columns: Sequence[AnyParams]) -> list[str]:
         for index in (np.unravel_index(place, values.shape) for place in shown):
             spread = [f"{limit[index]:.5g}" for limit in (errors, lower, upper)]
             if errors[index] == 0 or np.isnan(errors[index]):
-                spread = ["held" if errors[index] == 0 else "not identified", "", ""]
+                shrunk = name is adjacency_name and choices.own_weights is not None
+                spread = ["held" if errors[index] == 0 else "shrunk" if shrunk else "not identified", "", ""]
+            elif np.isinf(errors[index]):
+                spread = ["no events", "", ""]
             rows.append([name(*index), f"{values[index]:.5g}", *spread])
         if values.size > _MOST_ROWS:
             rows.append([f"... and {values.size - _MOST_ROWS:,} more", "", "", "", ""])
+    for name, value in model.coefficients_.items():
+        error = model.coefficient_errors_[name]
+        rows.append(
+            [f"log baseline per {name}", *(f"{x:.5g}" for x in (value, error, value - _Z * error, value + _Z * error))]
+        )
     return aligned(rows)
+
+
+def _notes_on_clock(model: BaseEstimator, log: EventLog, figures: dict[str, Estimate]) -> Iterator[str]:
+    if model.adjacency_.any() and figures["lag"].value < _UNRESOLVED * model.resolution_:
+        yield (
+            "The lag is unresolved: it is well within one step of the times. The branching ratio holds, unless the "
+            "ties are one incident filed several times."
+        )
+    if log.labels.wait:
+        yield "No windows were given, so each sequence's is widened by the usual wait for a background event."
+
+
+def _notes_on_evidence(model: BaseEstimator, choices: Choices, drift: Readings | None) -> Iterator[str]:
+    if choices.own_weights == choices.shared_weights == 0:
+        yield "The events show no more excitation than chance would, so the adjacency is 0. l1=0 is the plain maximum."
+    elif choices.own_weights is not None:
+        yield (
+            f"The events are few for so many types. Of the {model.adjacency_.size:,} pairs, {choices.own_weights:,} "
+            "have clear evidence, and weights of their own. The rest are shrunk to a common level, whose error the "
+            "intervals leave out. l1=0 is the plain maximum."
+        )
+    if drift is not None:
+        verdict = "better" if drift.advantage > ABOUT_AS_WELL else "about as well"
+        yield (
+            f"There are two readings. As fitted, {drift.steady:.0%} of the events are triggered. A baseline that "
+            f"drifts explains them {verdict} (AIC {model.aic_ - 2 * drift.advantage:.1f}), with {drift.drifting:.0%} "
+            "triggered. trend=True fits that."
+        )
+    if choices.dispersion > 1.05:
+        yield f"Ties count the evidence {choices.dispersion:.2g} times over, and the intervals allow for that."
 
 
 def _notes(model: BaseEstimator, log: EventLog, counts: ArrayLike) -> Iterator[str]:

@@ -51,6 +51,13 @@ class Piecewise:
 type Schedule = Periodic | Piecewise | Literal["day", "week"]
 
 
+class Rounding(NamedTuple):
+    """Each time stands for any in the `step` that follows it. `duplicates` are ties that happened at one time."""
+
+    step: float
+    duplicates: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Labels:
     """What the numbers in `Events` stand for: windows, units, names, and the schedule of the baseline's cells."""
@@ -69,12 +76,13 @@ class Labels:
     least_magnitude: float | None = None
     zone: str | None = None
     """The time zone whose clock the cycles follow. The dates themselves are then in UTC."""
-    rounding: Any = None
-    """The host's `Rounding`, once the times have been spread within their steps."""
+    rounding: Rounding | None = None
     timetable: Any = None
     """The host's `Timetable`: when events can be seen, and the baseline's modulation."""
-    guessed_edges: tuple[bool, bool] = False, False
-    """Whether the windows' starts, and their ends, are only the first and last events of several sequences."""
+    guessed_edges: np.ndarray | None = None
+    """(sequences, 2) True for a start or an end that is only the first or last event."""
+    wait: float = 0.0
+    """How far such edges have been moved out, on average."""
 
 
 @split_fields("factors")
@@ -193,7 +201,7 @@ class Events:
         magnitudes: (n,) magnitudes less the least one, or None.
         pairs: The `TilePairs` that `prune` chose, or None for every pair.
         modulation: The baseline's `Modulation`, or None.
-        closures: `Closures`, or None. `exposure` leaves them out.
+        closures: `Closures`, or None.
     """
 
     clock: Clock
