@@ -7,6 +7,7 @@ import jax
 
 from benchmarks import (
     accelerator_cases,
+    clock_cases,
     fm_cases,
     fm_fit_cases,
     forecast_cases,
@@ -39,6 +40,7 @@ def main() -> None:
         for table in ([options.table] if options.table else tables)
         for module in (
             hawkes_cases,
+            clock_cases,
             space_cases,
             fm_cases,
             fm_fit_cases,

@@ -109,11 +109,11 @@ def _em(width: int, dense: bool, size: int) -> Job:
 
 
 def _fit(n_types: int, decay: float | None, size: int) -> Job:
-    """From NumPy arrays to a fitted estimator."""
+    """From NumPy arrays to a fitted estimator, at the plain maximum as the peers are."""
     work = workload(size, n_types)
 
     def through() -> Any:
-        model = hawkes.HawkesProcess(decay, progress=False)
+        model = hawkes.HawkesProcess(decay, l1=0, progress=False)
         if n_types == 1:
             return model.fit(work.rows["times"], start=0.0, end=work.end)
         return model.fit(hawkes.as_events(**work.rows))

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-type Table = Literal["core", "peers", "space", "accelerator", "mesh", "other"]
+type Table = Literal["core", "peers", "clocks", "space", "accelerator", "mesh", "other"]
 
 _MOST_RUNS, _ROUNDS = 200, 3
 

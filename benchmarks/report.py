@@ -15,6 +15,7 @@ from benchmarks.measure import Result, Table
 TITLES: dict[Table, str] = {
     "core": "The kernels against NumPy",
     "peers": "Against other libraries",
+    "clocks": "Hawkes on real clocks",
     "space": "Hawkes in space",
     "accelerator": "On an accelerator",
     "mesh": "On several devices",

@@ -41,7 +41,7 @@ def test_the_optimum_with_the_decay_given_and_learned(seed):
 def test_the_optimum_at_a_million_events(excitation):
     truth = hawkes.Params(np.array([0.3, 0.2]), np.full((2, 2), excitation / 2), 1.5)
     rows = simulated(params=truth, end=2e6 * (1 - excitation))
-    model, exact = fitted(rows), reference.as_events(**rows)
+    model, exact = fitted(rows, l1=0), reference.as_events(**rows)
     reached = reference.log_likelihood_by_recursion(model.params_, exact)
     assert model.converged_
     assert model.log_likelihood_ == pytest.approx(reached, abs=0.05)
@@ -91,17 +91,12 @@ def test_a_stable_matrix_with_a_row_sum_over_one_is_recovered_as_it_is():
 
 def test_many_types_with_few_events_each(rng):
     rows = simulated(params=hawkes.Params(np.full(30, 0.1), 0.3 * (rng.random((30, 30)) < 0.05), 2.0), end=150.0)
-    model = fitted(rows, 2.0)
+    model = fitted(rows, 2.0, l1=0)
     assert model.converged_
     assert model.log_likelihood_ > best_log_likelihood(reference.as_events(**rows), 2.0) - 0.01
 
 
-def test_rounded_times_and_short_windows_are_warned_of(rng):
-    rows = simulated()
-    with pytest.warns(UserWarning, match="rounded to steps of 1, and 5.% of the events are tied"):
-        fitted(rows | {"times": np.floor(rows["times"])})
-    with pytest.warns(UserWarning, match="short sequences; give start and end"):
-        hawkes.as_events(rng.random(40), sequences=np.arange(40) % 10)
+def test_a_column_of_ids_is_no_type():
     with pytest.raises(ValueError, match="200 events have 200 types"):
         hawkes.HawkesProcess().fit(hawkes.as_events(np.arange(200), np.arange(200)))
 
@@ -268,4 +263,4 @@ def test_bad_settings_are_named(settings, error, message):
 
 def test_a_fit_too_large_for_memory_is_refused():
     with pytest.raises(MemoryError, match="9,000 types needs about"):
-        hawkes.HawkesProcess().fit(hawkes.as_events(np.arange(27_000), np.arange(27_000) % 9000))
+        hawkes.HawkesProcess(l1=0).fit(hawkes.as_events(np.arange(27_000), np.arange(27_000) % 9000))

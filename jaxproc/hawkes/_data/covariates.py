@@ -5,11 +5,13 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
+from jaxproc._core.distribution.processes import Processes
 from jaxproc._core.inputs.checks import require
 from jaxproc._core.inputs.frames import column, column_names, is_frame, numbers
 from jaxproc._core.inputs.time_column import choose_time_column
 from jaxproc._core.inputs.zones import in_utc, on_the_clock, zone_of_times
 from jaxproc._core.types import Frame
+from jaxproc.hawkes._data.event_log import EventLog
 from jaxproc.hawkes._data.times import as_times, elapsed, later
 from jaxproc.hawkes._data.timetable import Covariates
 from jaxproc.hawkes._model.events import Labels, Times
@@ -48,11 +50,29 @@ def read_covariates(table: Frame, time: str | None, labels: Labels, like: Covari
     steps = elapsed(times[1:], times[:-1], labels.time_unit)
     usual = steps[steps < 1.1 * np.median(steps)].max(keepdims=True)  # months differ
     edges = np.r_[times, later(times[-1], usual, labels.time_unit)]
-    return Covariates(edges, (values - centres) / scales, tuple(names), centres, scales)
+    covariates = Covariates(edges, (values - centres) / scales, tuple(names), centres, scales)
+    return covariates if like is None else _laid_over(like, covariates)
 
 
-def read_unobserved(observed: Intervals, labels: Labels) -> np.ndarray:
-    """(stretches, 2): between the intervals, and between them and the windows' ends."""
+def _laid_over(old: Covariates, new: Covariates) -> Covariates:
+    """The new rows take the place of the old where both have some. Where neither has, the values are NaN."""
+    edges = np.union1d(old.edges[(old.edges < new.edges[0]) | (old.edges > new.edges[-1])], new.edges)
+    values = np.full((len(edges) - 1, len(new.names)), np.nan)
+    for table in old, new:
+        covered = (edges[:-1] >= table.edges[0]) & (edges[:-1] < table.edges[-1])
+        values[covered] = table.values[np.searchsorted(table.edges, edges[:-1][covered], "right") - 1]
+    return new._replace(edges=edges, values=values)
+
+
+def read_unobserved(
+    observed: Intervals, log: EventLog, processes: Processes, fitted: Labels | None = None
+) -> np.ndarray:
+    """(stretches, 2): between the intervals, and between them and the windows' ends.
+
+    Like a window, an interval that ends on a rounded time runs to the end of that step. What was `fitted` stays as it
+    was, if the intervals come after it.
+    """
+    labels = log.labels
     if is_frame(observed):
         sides = [observed[name] for name in column_names(observed)]  # type: ignore[arg-type, index]
     else:
@@ -63,10 +83,23 @@ def read_unobserved(observed: Intervals, labels: Labels) -> np.ndarray:
     starts, ends = (_like_events(side, labels) for side in sides)
     for row in np.flatnonzero(starts >= ends)[:1]:
         raise ValueError(f"the observed interval from {starts[row]} to {ends[row]} has no length")
+    if labels.rounding:
+        step, recorded = labels.rounding.step, np.sort(elapsed(log.recorded_times, labels.starts[0], labels.time_unit))
+        bounds = elapsed(ends, labels.starts[0], labels.time_unit) + step * np.array([[-1e-3], [1e-3]])
+        ends = later(
+            ends, step * processes.max(np.ptp(np.searchsorted(recorded, bounds), axis=0) > 0), labels.time_unit
+        )
     order = np.argsort(starts)
-    last = later(labels.starts, labels.lengths, labels.time_unit).max()
-    gaps = np.c_[np.r_[labels.starts.min(), np.maximum.accumulate(ends[order])], np.r_[starts[order], last]]
+    first, last, earlier = labels.starts.min(), _last(labels), np.zeros((0, 2), starts.dtype)
+    if fitted is not None and first <= _last(fitted) <= starts.min():
+        first, kept = _last(fitted), fitted.timetable and fitted.timetable.unobserved
+        earlier = earlier if kept is None else np.minimum(kept, first)
+    gaps = np.r_[earlier, np.c_[np.r_[first, np.maximum.accumulate(ends[order])], np.r_[starts[order], last]]]
     return gaps[gaps[:, 0] < gaps[:, 1]]
+
+
+def _last(labels: Labels) -> np.generic:
+    return later(labels.starts, labels.lengths, labels.time_unit).max()
 
 
 def _like_events(values: Any, labels: Labels) -> np.ndarray:

@@ -112,6 +112,11 @@ class EventLog:
         start = elapsed(self.labels.starts[[sequence]], self.labels.starts[0], self.labels.time_unit)[0]
         return Calendar.of(self.labels, self.n_types, (start + first, start + last))
 
+    def require_observed(self) -> None:
+        if self.calendar.unobserved.any():
+            seen = ~(self.calendar.unobserved[self.steps] & self.scored)
+            require(seen, self.recorded_times, "time", "is outside the observed intervals", self.rows)
+
     def time_order(self) -> np.ndarray | slice:
         if len(self.labels.starts) > 1:
             return np.lexsort((self.times, self.sequence))
@@ -342,6 +347,7 @@ class EventLog:
             pieces = [replace(shard, marks=_sparse_marks(shard.marks, length, entries, self.dtype)) for shard in pieces]
         events = replace(shards.join(pieces), labels=replace(self.labels, n_rows=len(self)))
         if self.labels.timetable is not None:
+            self.require_observed()
             modulation = modulation_of(calendar, self.steps, self.types, events)
             closures = closures_of(calendar, self.positions, self.sequence, events)
             events = replace(events, modulation=modulation, closures=closures)

@@ -102,7 +102,8 @@ def _are_duplicates(log: EventLog, step: float) -> bool:
 
     one_apart = partners(1)
     excess, nearby = (counts * (counts - 1) - one_apart).sum(), one_apart - partners(2)
-    return bool(nearby.sum() + 2 * np.sqrt((nearby**2.0).sum() + 1) < 0.05 * excess)
+    error = np.sqrt((nearby**2.0).sum() + 1)
+    return bool(nearby.sum() < min(3 * error, 0.05 * excess - 2 * error))
 
 
 def with_last_step(log: EventLog, step: float) -> EventLog:
@@ -138,7 +139,8 @@ def _canonical_order(log: EventLog) -> np.ndarray | slice:
     if log.marks is not None:
         keys.append(log.marks @ np.random.default_rng(0).random(log.marks.shape[1]))
     known = [key for key in (*keys, log.types if log.n_types > 1 else None) if key is not None]
-    return np.lexsort((*known, log.times, log.sequence)) if known else log.time_order()
+    is_sorted = not known and log.recorded is None
+    return log.time_order() if is_sorted else np.lexsort((log.rows, *known, log.times, log.sequence))
 
 
 def dispersion(log: EventLog) -> float:

@@ -155,14 +155,14 @@ class Timetable:
     def _terms(self, clock: WallClock, positions: np.ndarray) -> Iterator[Term]:
         if self.covariates:
             edges = clock.positions_of(self.covariates.edges)
-            slack = 1e-9 * (edges[-1] - edges[0])
-            if clock.first < edges[0] - slack or clock.last > edges[-1] + slack:
+            slots, slack = np.searchsorted(edges[1:-1], positions), 1e-9 * (edges[-1] - edges[0])
+            values, outside = self.covariates.values, (positions < edges[0] - slack) | (positions > edges[-1] + slack)
+            for position in positions[outside | np.isnan(values[slots, 0])][:1]:
                 first, last = clock.times_at(np.array([clock.first, clock.last]))
                 raise ValueError(
-                    f"the covariates run from {self.covariates.edges[0]} to {self.covariates.edges[-1]}, but are "
-                    f"needed from {first} to {last}; give covariates that cover it"
+                    f"the covariates have no row for {clock.times_at(position)}, and are needed from {first} to {last}"
                 )
-            yield Term(np.searchsorted(edges[1:-1], positions), self.covariates.values, EVERY_TYPE, _FLAT)
+            yield Term(slots, np.nan_to_num(values), EVERY_TYPE, _FLAT)
         if self.trend:
             edges, knots = np.linspace(*clock.positions_of(self.trend.span), _TREND_STEPS + 1), self.trend.knots
             along = (np.arange(_TREND_STEPS)[:, None] + 0.5) * (knots - 1) / _TREND_STEPS

@@ -20,7 +20,6 @@ from jaxproc.hawkes._data.pools import fit_magnitudes
 from jaxproc.hawkes._data.processes import Diagnostics, local_shards
 from jaxproc.hawkes._data.pruning import with_pairs
 from jaxproc.hawkes._data.rounding import spread
-from jaxproc.hawkes._data.timetable import Timetable
 from jaxproc.hawkes._estimators.checks import warn_of_other_ground
 from jaxproc.hawkes._estimators.preparation import given_timetable, like_training
 from jaxproc.hawkes._estimators.shrinkage import Choices
@@ -99,12 +98,14 @@ class FittedProcess(Saveable):
         warn_of_other_ground(log, training)
         return log
 
-    def _given(self, log: EventLog, covariates: Frame | None, observed: Intervals | None) -> EventLog:
-        """With tables that take the place of the fit's."""
+    def _given(
+        self, log: EventLog, covariates: Frame | None, observed: Intervals | None, shards: Shards = ONE_DEVICE
+    ) -> EventLog:
+        """With newer tables than the fit's."""
         if covariates is None and observed is None:
             return log
-        time, fitted = self._columns and self._columns.time, log.labels.timetable or Timetable()
-        return log.with_labels(timetable=given_timetable(log.labels, time, covariates, observed, fitted))
+        time, fitted = self._columns.time if self._columns else None, self._log.labels
+        return log.with_labels(timetable=given_timetable(log, time, covariates, observed, shards.processes, fitted))
 
     def _draws(self, events: EventsLike | None, split: bool) -> Iterator[tuple[EventLog, Events]]:
         """Rounded times spread in several ways, and exact ones once."""

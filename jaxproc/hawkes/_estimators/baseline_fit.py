@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from jaxproc._core.distribution.processes import Processes
-from jaxproc._core.inputs.checks import require
 from jaxproc.hawkes._data.calendars import Calendar
 from jaxproc.hawkes._data.cycles import find_cycles
 from jaxproc.hawkes._data.event_log import EventLog
@@ -50,10 +49,8 @@ class BaselineFit:
         if not (looks or trend or given.covariates or given.unobserved is not None):
             return cls.of(log, None, processes)
         fit = cls.of(log, given, processes)
-        if given.unobserved is not None:
-            with processes.together():
-                seen = ~(fit.calendar.unobserved[fit.log.steps] & log.scored)
-                require(seen, log.recorded_times, "time", "is outside the observed intervals", log.rows)
+        with processes.together():
+            fit.log.require_observed()
         if looks:
             positions, types = sample_across(fit.log, processes)
             fit = cls.of(fit.log, with_closed_hours(fit.log.labels, fit.calendar, positions), processes)

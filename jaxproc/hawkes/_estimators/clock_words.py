@@ -66,7 +66,8 @@ def _describe_cycles(log: EventLog, timetable: Timetable, period: str) -> list[s
             f"{name(place)} ({factors[place]:.2g}×)"
             for place in (int(np.nanargmax(factors)), int(np.nanargmin(factors)))
         )
-        who = "" if kind == EVERY_TYPE else f"{kind if names is None else names[kind]}: "
+        others = "others: " if any(cycle.type != EVERY_TYPE for cycle, _ in terms) else ""
+        who = others if kind == EVERY_TYPE else f"{kind if names is None else names[kind]}: "
         lines.append(f"{who}busiest {busiest}, quietest {quietest}")
     return lines
 

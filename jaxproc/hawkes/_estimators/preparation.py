@@ -60,19 +60,24 @@ def edges_to_move(log: EventLog, processes: Processes) -> np.ndarray | None:
 
 
 def given_timetable(
-    labels: Labels,
+    log: EventLog,
     time: str | None,
     covariates: Frame | None,
     observed: Intervals | None,
-    fitted: Timetable | None = None,
+    processes: Processes,
+    fitted: Labels | None = None,
 ) -> Timetable:
-    """With `fitted`, the tables take the place of those that it was fitted with."""
-    timetable = fitted or Timetable()
+    """With `fitted`, the tables add to those that the model was fitted with."""
+    timetable = (fitted and fitted.timetable) or Timetable()
     if covariates is not None:
-        if fitted is not None and fitted.covariates is None:
+        if fitted is not None and timetable.covariates is None:
             raise ValueError("this model was fitted without covariates")
-        timetable = replace(timetable, covariates=read_covariates(covariates, time, labels, timetable.covariates))
-    return timetable if observed is None else replace(timetable, unobserved=read_unobserved(observed, labels))
+        timetable = replace(timetable, covariates=read_covariates(covariates, time, log.labels, timetable.covariates))
+    return (
+        timetable
+        if observed is None
+        else replace(timetable, unobserved=read_unobserved(observed, log, processes, fitted))
+    )
 
 
 def like_training(log: EventLog, training: Labels, processes: Processes) -> EventLog:

@@ -253,7 +253,7 @@ class HawkesProcess(Linking, Forecasting, Timetabled):
             n_events, guessed = check_fittable(log, processes), edges_to_move(log, processes)
             windows = None if guessed is None else (log, guessed)
             log = widened(log, guessed, 2 * log.labels.lengths.sum() / n_events)
-            given = given_timetable(log.labels, time, covariates, observed)
+            given = given_timetable(log, time, covariates, observed, processes)
 
         hours = self.schedule is not None and self.baseline is None
         baseline = BaselineFit.chosen(log, given, self.trend, hours, log.labels.schedule is None, processes)
@@ -455,7 +455,7 @@ class HawkesProcess(Linking, Forecasting, Timetabled):
         """
         shards = shards_of(events) or local_shards(self.mesh)
         with shards.processes.together():
-            log = self._given(self._conform(events, start, end, shards), covariates, observed)
+            log = self._given(self._conform(events, start, end, shards), covariates, observed, shards)
             log = log if since is None else log.split(since)[1]
         return _exact_log_likelihood(self._state.params, self._pruned(log.to_bucketed_events(shards)))
 
