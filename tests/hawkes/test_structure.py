@@ -30,7 +30,12 @@ def test_a_daily_rhythm_is_not_excitation(rng):
     window = {"start": "2024-01-01", "end": "2024-03-01", "time_unit": "hour"}
     times = office_hours(rng)
     model = hawkes.HawkesProcess(1.0, schedule="day").fit(times, **window)
-    assert model.spectral_radius_ < 0.1 < 0.5 < hawkes.HawkesProcess(1.0).fit(times, **window).spectral_radius_
+    assert (
+        model.spectral_radius_
+        < 0.1
+        < 0.5
+        < hawkes.HawkesProcess(1.0, schedule=None).fit(times, **window).spectral_radius_
+    )
     np.testing.assert_allclose(model.baseline_[0, 9:17], 2, rtol=0.35)
     np.testing.assert_allclose(model.baseline_[0, :9], 1 / 60, rtol=1e-5)  # one expected event
     assert model.ks_test().pvalue > 0.01

@@ -104,6 +104,8 @@ class Calendar:
     def steps_at(self, positions: np.ndarray, closing: np.ndarray | bool = False) -> np.ndarray:
         """An edge belongs to the step that starts there, whatever rounding did; unless `closing`, or that is closed."""
         slack, edges = _slack(self.clock), self.edges[1:-1]
+        if not len(edges):
+            return np.zeros(len(positions), np.intp)
         steps = np.searchsorted(edges, positions + slack)
         earlier = np.flatnonzero(closing | self.closed[steps])
         before = np.searchsorted(edges, positions[earlier] - slack)

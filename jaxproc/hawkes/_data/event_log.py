@@ -80,13 +80,13 @@ class EventLog:
     @property
     def counts(self) -> np.ndarray:
         """The number of scored events of each type."""
-        return np.bincount(self._only_scored(self.types), minlength=self.n_types)
+        return np.bincount(self.only_scored(self.types), minlength=self.n_types)
 
     @cached_property
     def gaps(self) -> np.ndarray:
         """Between the scored events of each sequence."""
-        gaps = np.diff(self._only_scored(self.times))
-        return gaps if len(self.labels.starts) == 1 else gaps[np.diff(self._only_scored(self.sequence)) == 0]
+        gaps = np.diff(self.only_scored(self.times))
+        return gaps if len(self.labels.starts) == 1 else gaps[np.diff(self.only_scored(self.sequence)) == 0]
 
     @cached_property
     def calendar(self) -> Calendar:
@@ -132,7 +132,7 @@ class EventLog:
             raise ValueError(f"sequence is {name!r}; choose one of the {len(names)}, such as {names[:5]}")
         return names.index(name)
 
-    def _only_scored(self, values: np.ndarray) -> np.ndarray:
+    def only_scored(self, values: np.ndarray) -> np.ndarray:
         scored = self.scored
         return values if scored.all() else values[scored]
 

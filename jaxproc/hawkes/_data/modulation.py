@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxproc._core.arrays.padding import bucket_size, padded
 from jaxproc._core.distribution.shards import Shards
-from jaxproc.hawkes._data.calendars import Calendar
+from jaxproc.hawkes._data.calendars import Calendar, Numbers
 from jaxproc.hawkes._model.clock import Clock, high_and_low
 from jaxproc.hawkes._model.events import Closures, Events, Modulation
 
@@ -17,7 +17,7 @@ def modulation_of(calendar: Calendar, steps: np.ndarray, types: np.ndarray, like
     return like.shards.join([Modulation(rows, means) for rows in _by_shard(factors, 1, like.dtype, like)])
 
 
-def closures_of(calendar: Calendar, positions: np.ndarray, sequence: np.ndarray, like: Events) -> Closures | None:
+def closures_of(calendar: Calendar, positions: np.ndarray, sequence: Numbers, like: Events) -> Closures | None:
     closures, (starts, ends) = calendar.closures(), calendar.windows.T
     if not len(closures):
         return None
@@ -30,6 +30,7 @@ def closures_of(calendar: Calendar, positions: np.ndarray, sequence: np.ndarray,
     )
     listed, owners = np.r_[[[0, 0]], listed], np.r_[-1, owners]
 
+    sequence = 0 if len(starts) == 1 else sequence
     following = np.searchsorted(closures[:, 0], positions - calendar.slack)
     following = np.where(positions <= starts[sequence], firsts[sequence], np.maximum(following, firsts[sequence]))
     numbers = np.where(following < stops[sequence], (tops + stops)[sequence] - following, 0)

@@ -20,6 +20,8 @@ _STEPS_A_YEAR, _TREND_STEPS = 73, 256
 # A weak prior on a log factor keeps a slot with no events finite. The second only keeps the information invertible.
 _PRIOR_PRECISION, _FLAT = 0.4, 1e-6
 
+_MOST_DENSE = 100_000
+
 
 class Cycle(NamedTuple):
     period: Literal["day", "week", "year"]
@@ -65,7 +67,7 @@ class Term(NamedTuple):
 class Design(NamedTuple):
     """log s = matrix·coefficients. Steps that are alike share a row, and each group of types has its own rows."""
 
-    matrix: csr_array
+    matrix: csr_array | np.ndarray
     rows: np.ndarray
     """(steps,) for the first group."""
     precisions: np.ndarray
@@ -144,13 +146,15 @@ class Timetable:
             rows = _renumbered(rows * len(term.basis) + term.slots)
         examples, types = np.zeros(rows.max() + 1, np.int64), np.array([EVERY_TYPE, *self.own_types])
         examples[rows] = np.arange(len(rows))
-        blocks = [csr_array(np.eye(len(types)).repeat(len(examples), 0))]
+        sizes = [len(types), *(term.basis.shape[1] for term in terms)]
+        is_small = len(types) * len(examples) * sum(sizes) <= _MOST_DENSE
+        as_matrix, product, side_by_side = (np.asarray, np.kron, np.hstack) if is_small else (csr_array, kron, hstack)
+        blocks = [as_matrix(np.eye(len(types)).repeat(len(examples), 0))]
         for term in terms:
             applies = (types == term.type) | (term.type == EVERY_TYPE)
-            block = csr_array(term.basis)[term.slots[examples]]
-            blocks.append(block if len(types) == 1 else kron(applies[:, None], block, "csr"))
-        precisions = np.repeat([_FLAT, *(term.precision for term in terms)], [block.shape[1] for block in blocks])
-        return Design(hstack(blocks, "csr"), rows, precisions)
+            blocks.append(product(applies[:, None], as_matrix(term.basis)[term.slots[examples]]))
+        precisions = np.repeat([_FLAT, *(term.precision for term in terms)], sizes)
+        return Design(as_matrix(side_by_side(blocks)), rows, precisions)
 
     def _terms(self, clock: WallClock, positions: np.ndarray) -> Iterator[Term]:
         if self.covariates:

@@ -95,6 +95,19 @@ class BaselineFit:
         counts = self.processes.sum(np.bincount(entries[scored], minlength=self.masses.size)).reshape(self.masses.shape)
         return np.maximum(counts, 0.1) / np.where(self.masses > 0, self.masses, np.inf)
 
+    def poisson_log_likelihood(self, mark_mass: float) -> float:
+        """With these coefficients."""
+        rates = self._at_events(self.poisson_rates() / mark_mass)
+        return self.processes.sum(np.log(rates).sum() - len(rates))
+
+    def _at_events(self, baseline: np.ndarray) -> np.ndarray:
+        (types, steps), calendar = self._scored, self.calendar
+        return baseline[types, calendar.cells[steps]] * calendar.factors[calendar.groups[types], steps]
+
+    @property
+    def _scored(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.log.only_scored(self.log.types), self.log.only_scored(self.log.steps)
+
     def as_poisson(self) -> BaselineFit:
         """The cells of a schedule take turns with the coefficients."""
         fit, nothing = self, Excitation.none(np.count_nonzero(self.log.scored))
@@ -104,10 +117,12 @@ class BaselineFit:
 
     def regression(self, baseline: np.ndarray, mark_mass: float, excitation: Excitation) -> Regression:
         """`baseline` is (types, cells)."""
-        calendar, design, scored = self.calendar, self.calendar.design, self.log.scored
-        types, steps = self.log.types[scored], self.log.steps[scored]
-        groups = calendar.groups[types]
-        rates = baseline[types, calendar.cells[steps]] * calendar.factors[groups, steps]
+        calendar, design, (types, steps), rates = (
+            self.calendar,
+            self.calendar.design,
+            self._scored,
+            self._at_events(baseline),
+        )
         if design is None:
             zero, expected = np.zeros(1), mark_mass * (baseline * self.masses).sum()
             background = Background(np.ones((1, 1)), zero, zero, zero + expected, 0 * steps, rates)
@@ -119,7 +134,7 @@ class BaselineFit:
         ]
         origin = self.timetable.coefficients
         origin = np.zeros(len(design.precisions)) if origin is None else origin
-        rows = groups * n_rows + design.rows[steps]
+        rows = calendar.groups[types] * n_rows + design.rows[steps]
         background = Background(design.matrix, design.precisions, origin, np.concatenate(by_row), rows, rates)
         return regress(background, excitation, self.processes.sum)
 

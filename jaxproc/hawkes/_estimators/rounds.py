@@ -26,6 +26,11 @@ from jaxproc.hawkes._solvers.subproblem import Constraints
 
 _MOST_ROUNDS = 12
 
+# A first search that more rounds will follow has so many times the tolerance.
+_ROUGH = 300
+
+_NUDGE = 0.02
+
 # A round that gains less ℓ, and moves the blur's stretch and the windows' length by smaller fractions, is the last.
 _LEAST_GAIN, _LEAST_STRETCH, _LEAST_WIDENING = 0.1, 0.07, 0.01
 
@@ -81,15 +86,33 @@ class TimeFit:
         return int(free.sum()) + len(self.state.space.learned) * bool(has_kernel) + others
 
     def excitation(self, scalable: bool) -> Excitation:
-        """As one part."""
-        params, log = self.state.params, self.baseline.log
+        """As one part. With one learned decay, its slope in log β is a second."""
+        state, log = self.state, self.baseline.log
         if not self.excites:
             return Excitation.none(np.count_nonzero(log.scored))
-        rates, (_, children) = log_likelihood_terms(
-            params._replace(baseline=np.zeros_like(params.baseline)), self.events
+        params = jax.device_get(state.params._replace(baseline=np.zeros_like(state.params.baseline)))
+
+        def terms(params: Any) -> np.ndarray:
+            rates, (_, children) = log_likelihood_terms(params, self.events)
+            return np.r_[
+                np.asarray(children).sum(dtype=float), log.only_scored(self.events.shards.own_rows(rates)[: len(log)])
+            ]
+
+        parts, lowest = [terms(params)], [0.0]
+        if (
+            scalable
+            and state.space.learned
+            and getattr(params.decay, "shape", None) == ()
+            and 0 < np.asarray(state.best.position)[0] < np.asarray(state.space.span)[0]
+        ):
+            faster, slower = (
+                terms(params._replace(decay=np.asarray(params.decay * factor))) for factor in (1 + _NUDGE, 1 - _NUDGE)
+            )
+            parts, lowest = [*parts, (faster - slower) / (2 * _NUDGE)], [0.0, -0.5]
+        both = np.stack(parts)
+        return Excitation(
+            both[:, 1:], both[:, 0], np.eye(len(parts))[0], np.full(len(parts), scalable), np.array(lowest)
         )
-        rates = self.events.shards.own_rows(rates)[: len(log)][log.scored].astype(float)
-        return Excitation(rates[None], np.asarray(children).sum(dtype=float)[None], np.ones(1), np.array([scalable]))
 
 
 class Rounds(TimeFit):
@@ -102,10 +125,13 @@ class Rounds(TimeFit):
         self.choices = Choices(dispersion=self.processes.max(dispersion(log)))
 
     def run(self) -> TimeFit:
-        self._converge(_first_state(self.kernel, self.blur, self.events, self.held, float(self.settings.tol)))
-        self._settle()
+        first, tolerance = self.baseline, float(self.settings.tol)
+        rough = _ROUGH * tolerance if first.calendar.design is not None else tolerance
+        self._converge(_first_state(self.kernel, self.blur, self.events, self.held, rough))
+        self.state = self.state._replace(tolerance=np.asarray(tolerance, self.events.dtype))  # type: ignore[arg-type]
+        self._settle(resume=rough > tolerance)
         if self.settings.l1 is None and self.scalable and self.state.status != Status.NOT_FINITE:
-            self._drop_chance_excitation()
+            self._drop_chance_excitation(first)
         return self
 
     def _converge(self, state: FitState) -> None:
@@ -116,13 +142,13 @@ class Rounds(TimeFit):
         state = state._replace(space=replace(state.space, blur=self.blur))
         self._converge(resumed(state, np.asarray(state.best.position), gain))
 
-    def _settle(self) -> None:
+    def _settle(self, resume: bool = False) -> None:
         for number in range(_MOST_ROUNDS):
             if self.state.status == Status.NOT_FINITE:
                 return
             n_background = self.n_background
             moved = self._revise_blur(n_background), self._revise_weights(number), self._revise_windows(n_background)
-            if not any(moved):
+            if not (any(moved) or (resume and number == 0)):
                 return
             self._resume(self.state)
 
@@ -161,16 +187,23 @@ class Rounds(TimeFit):
         self.events = revised.in_events(self.events)
         return found
 
-    def _drop_chance_excitation(self) -> None:
+    def _drop_chance_excitation(self, first: BaselineFit) -> None:
         """With a held decay and few types, there is nothing to overfit."""
         state, n_cells = self.state, len(self.events.exposure)
         n_free = int(np.asarray(state.free)[:, n_cells:].sum())
         if not n_free or not (state.space.learned or n_free >= FEWEST_TYPES**2):
             return
         needed, kept = least_gain(n_free) * self.choices.dispersion, (state, self.baseline, self.events)
-        is_constant = n_cells == 1 and self.events.modulation is None and self.held.baseline is None
-        if is_constant and state.best.gain > needed:
-            return
+        # The first timetable was fitted to a Poisson process, so ℓ can often be compared with no second fit.
+        if self.windows is None and self.settings.trend is not True and self.held.baseline is None:
+            is_constant = n_cells == 1 and self.events.modulation is None
+            gain = (
+                state.best.gain
+                if is_constant
+                else float(state.objective) - first.poisson_log_likelihood(self.mark_mass)
+            )
+            if gain > needed:
+                return
         self.baseline = self.baseline.as_poisson()
         self.events = self.baseline.in_events(self.events)
         nothing: Any = np.zeros_like(state.constraints.adjacency)

@@ -40,8 +40,8 @@ def summarise(
     drift: Readings | None,
 ) -> Summary:
     """`counts` are of each type's events. `columns` are the estimates, standard errors, and lower and upper limits."""
-    figures = model.key_figures()
-    lines = [*_header(model, log), "", *_key_figures(model, figures), "", *_table(model, log, columns, choices)]
+    figures = model.key_figures() if len(log) else {}
+    lines = [*_header(model, log), "", *_key_figures(model, figures), *_table(model, log, columns, choices)]
     notes = (
         *_notes_on_clock(model, log, figures),
         *_notes_on_evidence(model, choices, drift),
@@ -101,7 +101,7 @@ def _key_figures(model: BaseEstimator, figures: dict[str, Estimate]) -> list[str
         if name == "lag" and not model.adjacency_.any():
             continue
         rows.append([f"median {name}{units[name]}" if name in units else name, *map(_rounded, figure)])
-    return aligned(rows)
+    return [*aligned(rows), ""] if figures else []
 
 
 def _rounded(value: float) -> str:
@@ -149,7 +149,7 @@ def _table(model: BaseEstimator, log: EventLog, columns: Sequence[AnyParams], ch
 
 
 def _notes_on_clock(model: BaseEstimator, log: EventLog, figures: dict[str, Estimate]) -> Iterator[str]:
-    if model.adjacency_.any() and figures["lag"].value < _UNRESOLVED * model.resolution_:
+    if figures and model.adjacency_.any() and figures["lag"].value < _UNRESOLVED * model.resolution_:
         yield (
             "The lag is unresolved: it is well within one step of the times. The branching ratio holds, unless the "
             "ties are one incident filed several times."

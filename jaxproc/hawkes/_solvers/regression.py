@@ -40,6 +40,8 @@ class Excitation(NamedTuple):
     """To start from."""
     free: np.ndarray
     """False for a scale that is held."""
+    lowest: np.ndarray | float = 0.0
+    """Of each scale. A part may be a slope, whose scale has either sign."""
 
     @classmethod
     def none(cls, n_events: int) -> Excitation:
@@ -80,18 +82,19 @@ def regress(background: Background, excitation: Excitation, total: Callable[[Any
         return gradient, np.block([[information, mixed], [mixed.T, products]])
 
     point = np.r_[origin, excitation.scales]
-    first, *terms = objective, *_ = evaluate(point)
+    lowest = np.r_[np.full(size, -np.inf), excitation.lowest + 0 * excitation.scales]
+    objective, *terms = evaluate(point)
+    first = objective
     for _ in range(_MOST_STEPS):
         gradient, information = slopes(point, *terms)
-        moves = np.r_[np.ones(size, bool), excitation.free & ((point > 0) | (gradient > 0))[size:]]
+        moves = np.r_[np.ones(size, bool), excitation.free] & ((point > lowest) | (gradient > 0))
         step = _newton_step(gradient, information, moves)
-        if (blocked := moves & (point <= 0) & (step < 0) & (np.arange(len(point)) >= size)).any():
+        if (blocked := moves & (point <= lowest) & (step < 0)).any():
             step = _newton_step(gradient, information, moves := moves & ~blocked)
         if step @ gradient / 2 < _TOLERANCE:
             break
         for length in min(1, _LONGEST_STEP / max(abs(step[:size]).max(), 1e-9)) * 0.5 ** np.arange(12):
-            trial = point + length * step
-            trial[size:] = trial[size:].clip(0)
+            trial = np.maximum(point + length * step, lowest)
             value, *new_terms = evaluate(trial)
             if value > objective:
                 break
