@@ -46,7 +46,7 @@ def find_rounding(log: EventLog) -> Rounding | None:
     if step is not None:
         return Rounding(step, tied and _are_duplicates(log, step))
     step = grid_step(gaps) if tied else None
-    return None if step is None or _are_duplicates(log, step) else Rounding(step, False)
+    return None if step is None or _are_duplicates(log, step) or _are_heaped(log, step) else Rounding(step, False)
 
 
 def calendar_step(log: EventLog) -> float | None:
@@ -95,6 +95,7 @@ def _are_duplicates(log: EventLog, step: float) -> bool:
     scored = log.scored
     slots = np.floor(log.times[scored] / step + 0.25) + log.sequence[scored] * (log.labels.lengths.max() // step + 4)
     slots, counts = np.unique(slots, return_counts=True)
+    counts = counts.clip(max=int(2 * counts.mean()) + 1)  # or a few heaps, as at 00:00 and 00:01, would decide
 
     def partners(apart: int) -> np.ndarray:
         others = np.minimum(np.searchsorted(slots, slots + apart), len(slots) - 1)
@@ -104,6 +105,13 @@ def _are_duplicates(log: EventLog, step: float) -> bool:
     excess, nearby = (counts * (counts - 1) - one_apart).sum(), one_apart - partners(2)
     error = np.sqrt((nearby**2.0).sum() + 1)
     return bool(nearby.sum() < min(3 * error, 0.05 * excess - 2 * error))
+
+
+def _are_heaped(log: EventLog, step: float) -> bool:
+    """Whether the ties favour every fifth step, as guessed times do. Rounding to one step does not explain those."""
+    times = log.only_scored(log.times)
+    tied = np.unique(np.round(times[1:][np.diff(times) == 0] / step).astype(np.int64))
+    return bool(np.bincount(tied % 5, minlength=5).max() > 0.3 * len(tied) + 2 * np.sqrt(len(tied)))
 
 
 def with_last_step(log: EventLog, step: float) -> EventLog:

@@ -374,7 +374,9 @@ class HawkesProcess(Linking, Forecasting, Timetabled):
         require_level(level)
         log = self._conform(None)
         events = log.with_geography(background=None, edge_correction=False).to_bucketed_events()
-        return key_figures(self._uncertainty(), events, log.labels.lengths.max(), level)
+        figures = key_figures(self._uncertainty(), events, log.labels.lengths.max(), level)
+        shares = {"branching ratio": np.inf, "background share": 1.0}
+        return figures | {name: self._choices.widened(figures[name], level, most) for name, most in shares.items()}
 
     def summary(self) -> Summary:
         """Describe the fit.

@@ -172,20 +172,18 @@ class Rounds(TimeFit):
 
     def _revise_weights(self, number: int) -> bool:
         has_terms = self.baseline.calendar.design is not None
-        return has_terms and self._regress(self.excitation(self.scalable), number) is not None
+        return has_terms and self._regress(self.excitation(self.scalable), number)[0]
 
-    def _regress(self, excitation: Excitation, number: int) -> Regression | None:
-        """None if there was nothing to gain."""
+    def _regress(self, excitation: Excitation, number: int) -> tuple[bool, Regression]:
+        """And whether there was enough to gain to move."""
         tolerance, choose_knots = (
             max(_LEAST_GAIN, 1e-6 * self.counts.sum()),
             number == 0 and self.settings.trend is True,
         )
         revised, found = self.baseline.revised(self.rates, self.mark_mass, excitation, tolerance, choose_knots)
         self.baseline = revised or self.baseline.with_errors(found)
-        if revised is None:
-            return None
-        self.events = revised.in_events(self.events)
-        return found
+        self.events = revised.in_events(self.events) if revised else self.events
+        return revised is not None, found
 
     def _drop_chance_excitation(self, first: BaselineFit) -> None:
         """With a held decay and few types, there is nothing to overfit."""
@@ -208,8 +206,8 @@ class Rounds(TimeFit):
         self.events = self.baseline.in_events(self.events)
         nothing: Any = np.zeros_like(state.constraints.adjacency)
         self._resume(state._replace(constraints=state.constraints._replace(adjacency=nothing)))
-        if state.best.gain - self.state.best.gain > needed:
+        if (gain := float(state.best.gain) - float(self.state.best.gain)) > needed:
             self.state, self.baseline, self.events = kept
         else:
-            self.choices = self.choices._replace(own_weights=0)
+            self.choices = self.choices._replace(own_weights=0, declined_gain=max(gain, 0.0))
             self._settle()

@@ -29,7 +29,7 @@ SCHEMAS: Schemas = {
         BackgroundMap, stored("centres weights folds fold_edges boundary area resolution fixed_widths shares")
     ),
     "Blur": Schema(Blur, stored("step stretch")),
-    "Choices": Schema(Choices, stored("own_weights shared_weights dispersion")),
+    "Choices": Schema(Choices, stored("own_weights shared_weights dispersion shared_error declined_gain")),
     "Columns": Schema(Columns, stored("time type size sequence encoder coords magnitude count")),
     "Constraints": Schema(Constraints, stored("baseline adjacency l1 l2")),
     "Covariance": Schema(

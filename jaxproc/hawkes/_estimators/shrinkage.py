@@ -11,8 +11,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtri
+from scipy.special import chdtri, ndtri
 
+from jaxproc.hawkes._estimators.figures import Estimate
 from jaxproc.hawkes._solvers.covariance import Covariance
 from jaxproc.hawkes._solvers.evidence import Evidence
 from jaxproc.hawkes._solvers.search import SparseSearch
@@ -40,6 +41,18 @@ class Choices(NamedTuple):
     shared_weights: int = 0
     dispersion: float = 1.0
     """How many times over duplicates count the evidence."""
+    shared_error: float = 0.0
+    """The standard error of the share of events that the shared weights explain."""
+    declined_gain: float = 0.0
+    """What the plain maximum would have added to ℓ, where A was set to 0."""
+
+    def widened(self, share: Estimate, level: float, highest: float) -> Estimate:
+        """A share of the events, with the shared weights' error too."""
+        if not self.shared_error:
+            return share
+        own = max(share.value - share.lower, share.upper - share.value)
+        reach = float(np.hypot(own, ndtri((1 + level) / 2) * self.shared_error))
+        return Estimate(share.value, max(share.value - reach, 0), min(share.value + reach, highest))
 
     def applied_to(self, covariance: Covariance) -> Covariance:
         """An entry of A that was not estimated alone has no error of its own."""
@@ -163,6 +176,3 @@ class Network:
         posterior = rest * strengths[best] * np.exp(with_effect[best] - either[best])
         refined[pairs] = posterior * (means[best] @ masses / (posterior @ masses))
         return replace(self, refined=refined)
-
-    def choices(self) -> Choices:
-        return Choices(int(np.count_nonzero(self.chosen)), int(np.count_nonzero(self.scales)), self.dispersion)

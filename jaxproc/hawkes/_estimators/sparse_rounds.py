@@ -60,7 +60,8 @@ class SparseRounds(Rounds):
             # The decay stays, since the refined weights have been fitted to the coincidences at this one.
             state = resumed(self._with_network(self.state), now[1], promise)
             self.state = iterate(fit_step, state, self.events, 1)._replace(status=self.state.status)
-        self.choices = self.network.choices()
+        own, shared = (int(np.count_nonzero(each)) for each in (self.network.chosen, self.network.scales))
+        self.choices = self.choices._replace(own_weights=own, shared_weights=shared)
         return self
 
     def _scan(self, rates: np.ndarray) -> _Trial:
@@ -86,7 +87,10 @@ class SparseRounds(Rounds):
             return super()._revise_weights(number)
         before = self.network
         self.evidence, excitation = self._weigh(np.asarray(self.state.best.position), self.rates, self._adjacency())
-        if found := self._regress(excitation, number):
+        moved, found = self._regress(excitation, number)
+        error = found.children_error * self.choices.dispersion**0.5 / self.counts.sum()
+        self.choices = self.choices._replace(shared_error=float(error))
+        if moved:
             self.network = replace(self.network, scales=found.scales[1:])
         if number < _ROUNDS_OF_CHOICE:
             self.network = self.network.selected(self.evidence)

@@ -154,18 +154,21 @@ def _notes_on_clock(model: BaseEstimator, log: EventLog, figures: dict[str, Esti
             "The lag is unresolved: it is well within one step of the times. The branching ratio holds, unless the "
             "ties are one incident filed several times."
         )
+    elif model.decay_at_bound_:
+        yield "The decay ended at the edge of its range. At the slow edge, a trend may be posing as excitation."
     if log.labels.wait:
         yield "No windows were given, so each sequence's is widened by the usual wait for a background event."
 
 
 def _notes_on_evidence(model: BaseEstimator, choices: Choices, drift: Readings | None) -> Iterator[str]:
     if choices.own_weights == choices.shared_weights == 0:
-        yield "The events show no more excitation than chance would, so the adjacency is 0. l1=0 is the plain maximum."
+        gain = f", which adds {choices.declined_gain:.1f} to ℓ" if choices.declined_gain >= 1 else ""
+        yield f"Chance could explain the clustering, so the adjacency is 0. l1=0 is the plain maximum{gain}."
     elif choices.own_weights is not None:
         yield (
             f"The events are few for so many types. Of the {model.adjacency_.size:,} pairs, {choices.own_weights:,} "
-            "have clear evidence, and weights of their own. The rest are shrunk to a common level, whose error the "
-            "intervals leave out. l1=0 is the plain maximum."
+            "have clear evidence, and weights of their own. The rest are shrunk to a common level. "
+            "l1=0 is the plain maximum."
         )
     if drift is not None:
         verdict = "better" if drift.advantage > ABOUT_AS_WELL else "about as well"
@@ -179,8 +182,6 @@ def _notes_on_evidence(model: BaseEstimator, choices: Choices, drift: Readings |
 
 
 def _notes(model: BaseEstimator, log: EventLog, counts: ArrayLike) -> Iterator[str]:
-    if model.decay_at_bound_:
-        yield "The decay ended at the edge of its range. At the slow edge, a trend may be posing as excitation."
     if len(empty := model.types_[counts == 0]):
         yield f"No events, so not identified: {', '.join(map(str, empty[:10]))}{'...' if len(empty) > 10 else ''}."
     if ties := np.count_nonzero(log.gaps == 0):

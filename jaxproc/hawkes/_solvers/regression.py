@@ -53,6 +53,8 @@ class Regression(NamedTuple):
     scales: np.ndarray
     covariance: np.ndarray
     """Of the coefficients."""
+    children_error: float
+    """The standard error of the events expected of all the parts but the first."""
     objective: float
     gain: float
 
@@ -101,8 +103,10 @@ def regress(background: Background, excitation: Excitation, total: Callable[[Any
         else:
             break
         point, objective, terms = trial, value, new_terms
-    covariance = np.linalg.inv(_damped(information[np.ix_(moves, moves)]))[:size, :size]
-    return Regression(point[:size], point[size:], covariance, objective, objective - first)
+    covariance = np.linalg.inv(_damped(information[np.ix_(moves, moves)]))
+    children = np.r_[0 * origin, excitation.expected * (np.arange(len(point) - size) > 0)][moves]
+    error = float(np.sqrt(abs(children @ covariance @ children)))
+    return Regression(point[:size], point[size:], covariance[:size, :size], error, objective, objective - first)
 
 
 def _newton_step(gradient: np.ndarray, information: np.ndarray, moves: np.ndarray) -> np.ndarray:
