@@ -119,7 +119,7 @@ def test_sacramento_gains_from_excitation_only_on_the_true_days(shuffled, real_e
     if shuffled:
         reports["date"] += pd.to_timedelta(rng.integers(1, 32, len(reports)) - reports.date.dt.day, unit="D")
     excited, poisson = (
-        hawkes.HawkesProcess(schedule="day", **settings)
+        hawkes.HawkesProcess(schedule="day", l1=0, **settings)
         .fit(reports[reports.date < "2006-01-25"], time="date", type="beat", text="crimedescr")
         .score(reports, since="2006-01-25")
         for settings in ({}, {"adjacency": 0, "decay": 1.0})
