@@ -2,6 +2,7 @@
 
 from jaxproc.plots._events import influence, intensity, linked_events, residual_qq
 from jaxproc.plots._forecasts import edges, error_by_lead, forecast
+from jaxproc.plots._kernels import triggering_kernel
 from jaxproc.plots._maps import background_map, forecast_map, link_map
 from jaxproc.plots._predictions import calibration, learning_curve, predicted_against_actual, roc, strongest_pairs
 
@@ -21,4 +22,5 @@ __all__ = [
     "residual_qq",
     "roc",
     "strongest_pairs",
+    "triggering_kernel",
 ]

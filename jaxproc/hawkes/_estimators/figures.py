@@ -10,6 +10,7 @@ from scipy.special import ndtri
 
 from jaxproc.hawkes._model.branching import branching_matrix
 from jaxproc.hawkes._model.events import Events, count_by_type
+from jaxproc.hawkes._model.histogram import Histogram
 from jaxproc.hawkes._model.likelihood import baseline_mass
 from jaxproc.hawkes._model.space import AnyParams, SpaceTimeParams, align_in_space, is_spatial
 from jaxproc.hawkes._model.triggering import mixture_of
@@ -32,7 +33,11 @@ class Estimate(NamedTuple):
 def key_figures(uncertainty: Covariance, events: Events, longest: float, level: float) -> dict[str, Estimate]:
     values, errors = jax.device_get(_with_errors(uncertainty, events, np.asarray(longest, events.dtype)))
     known, n_in_time = np.asarray(uncertainty.kernel_known), len(uncertainty.space.lowest)
-    identified = np.r_[values[0] > 0, True, known[:n_in_time].all(), known[n_in_time:][:1]][: len(values)]
+    # Pairs that show no excitation have no decays of their own, and count for little in the lag.
+    has_lag = known[:n_in_time].any() if uncertainty.space.learns_pairs else known[:n_in_time].all()
+    if isinstance(uncertainty.space.kernel, Histogram) and not values[0] > 0:
+        values = np.r_[values[:2], np.nan]
+    identified = np.r_[values[0] > 0, True, has_lag, known[n_in_time:][:1]][: len(values)]
     half_widths = np.where(identified, errors, np.nan) * ndtri((1 + level) / 2)
     limits = np.c_[values, values - half_widths, values + half_widths]
     with np.errstate(over="ignore"):
@@ -47,20 +52,25 @@ def _with_errors(uncertainty: Covariance, events: Events, longest: Array) -> tup
         params, counts = align_in_space(estimates, events)[0], count_by_type(events)
         children = (branching_matrix(estimates, events) * counts).sum()
         immigrants = (params.baseline * baseline_mass(events)).sum()
-        logs = [_log_median_lag(params, longest), *([jnp.log(params.range)] if is_spatial(params) else [])]
+        logs = [_log_median_lag(params, longest, counts), *([jnp.log(params.range)] if is_spatial(params) else [])]
         return jnp.stack([children / counts.sum(), immigrants / counts.sum(), *logs])
 
     estimates = uncertainty.space.estimates(uncertainty.weights, uncertainty.position)
     return figures(estimates), uncertainty.standard_error(figures)
 
 
-def _log_median_lag(params: SpaceTimeParams, longest: Array) -> Array:
+def _log_median_lag(params: SpaceTimeParams, longest: Array, counts: Array) -> Array:
     """Among the lags that fit in the window, since a power law can have most of its mass beyond."""
     decays, weights = mixture_of(params.decay)
-    weights = params.adjacency.sum((1, 2)) + 1e-30 if weights is None else weights
+    weights = (params.adjacency * counts).sum((1, 2)) + 1e-30 if weights is None else weights
+
+    def share_within(lag: Array) -> Array:
+        if isinstance(decays, Histogram):
+            return jnp.diff(jnp.minimum(decays.edges, lag)) * decays.heights()
+        return -jnp.expm1(-decays * lag)
 
     def excess(log_lag: Array) -> Array:
-        shares = jnp.expm1(-decays * longest) / 2 - jnp.expm1(-decays * jnp.exp(log_lag))
+        shares = share_within(jnp.exp(log_lag)) - share_within(longest) / 2
         return (weights / weights.sum() * shares).sum()
 
     def halve(number: Array, low: Array) -> Array:

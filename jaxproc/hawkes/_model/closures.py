@@ -7,8 +7,9 @@ The children that would fall in one are lost, and leave the compensator. For clo
 which is the recurrence of `recurrence.py`, run back from the window's end.
 """
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from jaxproc._core.arrays.indexing import take
 from jaxproc.hawkes._model.events import Closures
@@ -20,3 +21,19 @@ def lost_shares(decay: Float[Array, ""], closures: Closures) -> Float[Array, " n
     within = -jnp.expm1(-decay * closures.lengths)
     _, sums = decayed_sums(decay, Past.empty(closures.clock, ()), closures.clock, within, State.of_event)
     return jnp.exp(-decay * closures.until_next) * take(sums.total, closures.next)
+
+
+def closed_time(closures: Closures, rows: Int[Array, "..."], lags: Float[Array, "..."]) -> Float[Array, "..."]:
+    """How much of the time from these events to these lags after them is closed. It has no derivative."""
+    closures, lags = jax.lax.stop_gradient((closures, lags))
+    first, until_first = closures.next[rows], closures.until_next[rows]
+
+    def until(passed: Array) -> Array:
+        apart = closures.clock.at(first).since(closures.clock.at(jnp.maximum(first - passed, 0)))
+        return jnp.where(apart.causal & (passed < first), until_first + apart.time, jnp.inf)
+
+    def add(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        passed, total = carry
+        return passed + 1, total + jnp.clip(lags - until(passed), 0, closures.lengths[jnp.maximum(first - passed, 0)])
+
+    return jax.lax.while_loop(lambda carry: (until(carry[0]) < lags).any(), add, (jnp.int32(0), 0 * lags))[1]

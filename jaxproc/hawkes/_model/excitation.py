@@ -26,20 +26,30 @@ from jaxproc.hawkes._model import recurrence
 from jaxproc.hawkes._model.boundary import from_earlier_shards, past_of_shard
 from jaxproc.hawkes._model.clock import Clock
 from jaxproc.hawkes._model.events import Events
+from jaxproc.hawkes._model.histogram import Histogram, scan_bin_sums
 from jaxproc.hawkes._model.marks import SparseMarks, project
 from jaxproc.hawkes._model.recurrence import Past, Sources, State, decayed_sums, inherit, signed_factors
 
 # On an accelerator, the derivative of a lookup in so few rows would serialise on atomic adds.
 _MOST_TYPES_BY_PRODUCT = 128
 
+# The native loop would pad fewer events than this to a whole block.
+_FEWEST_FOR_NATIVE_LOOP = 100
+
 type Visit[Carry, Rows] = Callable[[Carry, Array, PyTree, Array], tuple[Carry, Rows]]
 """From a carry, a chunk of sums, one of other columns and its mask of real rows, to a carry and rows of results."""
 
 
 def scan_kernel_sums[Carry, Rows](
-    decays: Float[Array, " components"], events: Events, visit: Visit[Carry, Rows], carry: Carry, columns: PyTree
+    decays: Float[Array, " components"] | Histogram,
+    events: Events,
+    visit: Visit[Carry, Rows],
+    carry: Carry,
+    columns: PyTree,
 ) -> tuple[Carry, Rows]:
     """Thread `visit` through chunks of R, (rows, components, types), and of `columns`, as `scan_chunks` does."""
+    if isinstance(decays, Histogram):
+        return scan_bin_sums(decays, events, visit, carry, columns)
     marks, n_types = events.marks, events.n_types
     if isinstance(marks, SparseMarks):
         sums = jax.lax.map(lambda decay: decay * _through_sparse_marks(decay, events, marks), decays)
@@ -59,6 +69,15 @@ def scan_kernel_sums[Carry, Rows](
     rows = events.clock, events.types, events.sizes, marks, columns
     (_, carry), results = scan_chunks(run, (pasts, carry), rows, len(decays) * sum(shape))
     return carry, results
+
+
+def sums_after(decay: Array, past: Past, clock: Clock, sources: Sources, marks: Array | None) -> tuple[Past, Array]:
+    """R/β for a few events that follow a past of (types, width) sums, and the past that they leave."""
+    if marks is not None:
+        return _through_dense_marks(decay, past, clock, sources, marks)
+    form = _without_marks if len(clock.high) >= _FEWEST_FOR_NATIVE_LOOP else _blocked_sums
+    now, sums = form(decay, past._replace(state=jax.tree.map(jnp.ravel, past.state)), clock, sources)
+    return now._replace(state=jax.tree.map(lambda sums: sums[:, None], now.state)), sums
 
 
 def excitation(decay: Float[Array, ""], adjacency: Float[Array, "types types"], events: Events) -> Array:

@@ -22,6 +22,7 @@ from jaxproc.hawkes._model.boundary import on_all_events
 from jaxproc.hawkes._model.closures import lost_shares
 from jaxproc.hawkes._model.events import Events, sum_of_parents
 from jaxproc.hawkes._model.excitation import excitation, excitation_through_sums
+from jaxproc.hawkes._model.histogram import Histogram, bin_masses, binned_excitation, density_at, require_binnable
 from jaxproc.hawkes._model.marks import Marks, gram
 from jaxproc.hawkes._model.pairs import Meetings, Tile, relative_effects, relative_sums
 from jaxproc.hawkes._model.params import Params, align
@@ -138,7 +139,14 @@ def pair_excitation(params: Params[Array], events: Events, children: Array | sli
         return (decay * adjacency)[:, events.types[parents]][events.types[children]] * lag.strict_decay_factor(decay)
 
     sizes = 1 if events.sizes is None else events.sizes[parents]
-    return jnp.where(events.mask[children, None], sum_over_components(component, params) * sizes, 0)
+    if isinstance(params.decay, Histogram):
+        require_binnable(events)
+        block = density_at(
+            params.decay, params.adjacency, lag.time, events.types[children, None], events.types[parents]
+        )
+    else:
+        block = sum_over_components(component, params)
+    return jnp.where(events.mask[children, None], block * sizes, 0)
 
 
 @jax.jit
@@ -158,6 +166,8 @@ def _rates(excite: Callable[[Array, Array, Events], Array], params: AnyParams, e
         excited = (look_up(params.adjacency.swapaxes(0, 1), events.types) * relative_sums(params, events)).sum((1, 2))
         return (background(params, events) + excited) * density_of(params, events)
     params, events = align(*in_time_alone(params, events))
+    if isinstance(params.decay, Histogram):
+        return background(params, events) + binned_excitation(params.decay, params.adjacency, events)
     excited = sum_over_components(lambda decay, adjacency: excite(decay, adjacency, events), params)
     return background(params, events) + excited
 
@@ -165,7 +175,10 @@ def _rates(excite: Callable[[Array, Array, Events], Array], params: AnyParams, e
 @on_each_shard
 def _expected_counts(params: AnyParams, events: Events) -> tuple[Array, Array]:
     params, events = align(*in_time_alone(params, events))
-    excited = sum_over_components(lambda decay, adjacency: adjacency * offspring_mass(decay, events), params)
+    if isinstance(params.decay, Histogram):
+        excited = (params.adjacency * bin_masses(params.decay, events)).sum(0)
+    else:
+        excited = sum_over_components(lambda decay, adjacency: adjacency * offspring_mass(decay, events), params)
     return params.baseline * baseline_mass(events), excited
 
 

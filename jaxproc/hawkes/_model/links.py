@@ -20,6 +20,7 @@ from jaxproc._core.arrays.padding import from_blocks
 from jaxproc._core.distribution.shard_maps import rows_on_each_shard
 from jaxproc.hawkes._model.boundary import on_all_events
 from jaxproc.hawkes._model.events import Events
+from jaxproc.hawkes._model.histogram import Histogram, rows_beyond
 from jaxproc.hawkes._model.likelihood import (
     background,
     background_rates,
@@ -31,7 +32,7 @@ from jaxproc.hawkes._model.likelihood import (
 from jaxproc.hawkes._model.marks import inner_products, norms
 from jaxproc.hawkes._model.pairs import TILE, Meetings, Tile
 from jaxproc.hawkes._model.params import Params, align
-from jaxproc.hawkes._model.space import AnyParams, align_in_space, in_time_alone, is_spatial
+from jaxproc.hawkes._model.space import AnyParams, SpaceTimeParams, align_in_space, in_time_alone, is_spatial
 
 _ROUNDING_SLACK = 1e-3
 
@@ -131,7 +132,11 @@ def decluster(key: Array, params: AnyParams, events: Events) -> Int[Array, " n"]
         )
 
     def of_tile(tile: Array) -> Array:
-        return meetings.fold(tile, visit, (jnp.full(TILE, -1, jnp.int32), uniforms[meetings.tiles.rows[tile]]))[0]
+        rows, since = meetings.tiles.rows[tile], None
+        if isinstance(params.decay, Histogram):  # no parent lies beyond its support
+            support = jnp.asarray(params.decay.edges, events.dtype)[-1:]
+            since = rows_beyond(events.clock, events.clock.at(rows[:1]), rows[:1], support)[0, 0] // TILE
+        return meetings.fold(tile, visit, (jnp.full(TILE, -1, jnp.int32), uniforms[rows]), since)[0]
 
     return meetings.by_row(jax.lax.map(of_tile, jnp.arange(meetings.n_children)), len(events), -1)
 
@@ -191,10 +196,15 @@ def _search(params: AnyParams, events: Events) -> tuple[Callable[..., Links[Arra
 def _pair_probabilities(params: AnyParams, events: Events) -> tuple[Meetings, Callable[[Tile, Tile], Array]]:
     """The tiles, and a function from two of them to their block of P."""
     per_rate = events.mask * density_of(params, events) / jnp.where(events.mask, intensities(params, events), 1)
-    params, events = align_in_space(params, events)
+    expanded, events = align_in_space(params, events) if isinstance(params, SpaceTimeParams) else align(params, events)
 
     def block(children: Tile, parents: Tile) -> Array:
-        return pair_effects(params, events.marks, children, parents) * (children.others * children.weights)[:, None]
+        if isinstance(expanded, SpaceTimeParams):
+            effects = pair_effects(expanded, events.marks, children, parents)
+        else:
+            likeness = inner_products(events.marks, children.rows)(parents.rows)
+            effects = pair_excitation(expanded, events, children.rows, parents.rows) * likeness * (parents.weights > 0)
+        return effects * (children.others * children.weights)[:, None]
 
     return Meetings.of(events, per_rate), block
 
@@ -205,7 +215,12 @@ def _search_back_in_time(params: Params[Array], events: Events) -> Callable[...,
     excited_share = jnp.where(events.mask, 1 - background(params, events) / rates, 0)
     lengths = norms(events.marks, size)
     strongest = jnp.where(events.present, lengths * (1 if events.sizes is None else events.sizes), 0).max()
-    peak = params.adjacency.max(2).T * params.decay * (strongest * (1 + _ROUNDING_SLACK))
+    bins = params.decay if isinstance(params.decay, Histogram) else None
+    peak = (
+        params.adjacency.max(2).T
+        * (params.decay if bins is None else bins.heights())
+        * (strongest * (1 + _ROUNDING_SLACK))
+    )
 
     def search(tile: Array, best: Links, offer: Callable[[Links, Links], Links]) -> Links:
         children, real = _tile_rows(tile, size)
@@ -217,7 +232,8 @@ def _search_back_in_time(params: Params[Array], events: Events) -> Callable[...,
             parent_tile, best, remaining = carry
             latest = events.clock.at(jnp.clip(TILE * parent_tile + TILE - 1, 0, size - 1))
             lag = clock.at(jnp.s_[:, None]).since(latest)
-            factors = jnp.where(parent_tile == tile, 1, lag.decay_factor(params.decay))
+            left = lag.decay_factor(params.decay) if bins is None else lag.causal & (lag.time <= bins.edges[1:])
+            factors = jnp.where(parent_tile == tile, 1, left)
             bound = jnp.minimum((ceiling * factors).sum(1), remaining)
             return (parent_tile >= 0) & (scored & (bound > best.probability[..., -1])).any()
 

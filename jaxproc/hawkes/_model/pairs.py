@@ -83,9 +83,11 @@ class Meetings(NamedTuple):
             children, parents = take(self.listed, jnp.minimum(numbers, len(self.listed) - 1)).T
         return children, *self._look_up(children, parents, numbers < self.used)
 
-    def fold[Carry](self, children: Array, visit: Callable[[Carry, Tile, Tile], Carry], carry: Carry) -> Carry:
-        """Thread `visit` through the meetings of one tile of children."""
-        first, stop = 0 * children, children + 1
+    def fold[Carry](
+        self, children: Array, visit: Callable[[Carry, Tile, Tile], Carry], carry: Carry, since: Array | None = None
+    ) -> Carry:
+        """Thread `visit` through the meetings of one tile of children. If not listed, they begin at tile `since`."""
+        first, stop = 0 * children + (0 if since is None else since), children + 1
         if self.listed is not None:
             first, stop = jnp.minimum(jnp.searchsorted(self.listed[:, 0], children + jnp.arange(2)), self.used)
 

@@ -1,6 +1,6 @@
 """The model's parameters."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,10 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxproc.hawkes._model.events import Events
+from jaxproc.hawkes._model.histogram import Histogram
+
+MOST_TYPES_PER_PAIR = 20
+"""A decay for each pair makes types² components, each with a matrix of its own."""
 
 
 class Params[Values](NamedTuple):
@@ -15,8 +19,10 @@ class Params[Values](NamedTuple):
 
     Attributes:
         baseline: μ in events per unit time, (types,); or (types, cells) for events with a schedule.
-        adjacency: A[target, source], (types, types); or (components, types, types) for a sum of exponentials.
-        decay: β per unit time, a scalar; or (components,). In a fit's estimates it may be a `TriggeringKernel`.
+        adjacency: A[target, source], (types, types); or (components, types, types) for a sum of exponentials
+            or a `Histogram`.
+        decay: β per unit time, a scalar; (components,); or (types, types), one for each [target, source]. Or a
+            `Histogram`. In a fit's estimates it may be a `TriggeringKernel`.
     """
 
     baseline: Values
@@ -31,11 +37,16 @@ class Params[Values](NamedTuple):
             dtype: The float type.
 
         Returns:
-            Arrays of shape (types, cells), (components, types, types) and (components,).
+            Arrays of shape (types, cells), (components, types, types) and (components,). A decay for each pair
+            becomes a component for each, and a `Histogram` stays one.
         """
-        baseline, adjacency, decay = map(jnp.asarray, self)
+        bins = self.decay if isinstance(self.decay, Histogram) else None
+        baseline, adjacency, decay = map(jnp.asarray, (*self[:2], self.decay if bins is None else bins.heights()))
         components, single = decay.size, n_types == 1
         square = (n_types, n_types)
+        if decay.shape == adjacency.shape == square:
+            require_few_types(n_types)
+            adjacency, decay = jnp.diag(adjacency.ravel()).reshape(components, *square), decay.ravel()
         if decay.ndim > 1 or not (
             adjacency.shape == (components, *square)
             or (components == 1 and adjacency.shape == square)
@@ -43,7 +54,8 @@ class Params[Values](NamedTuple):
         ):
             raise ValueError(
                 f"adjacency has shape {adjacency.shape} and decay {decay.shape}, but the events have "
-                f"{n_types} types (see n_types). Expected {square} and (), or (k, {n_types}, {n_types}) and (k,)"
+                f"{n_types} types (see n_types). Expected {square} and (), or (k, {n_types}, {n_types}) and (k,) "
+                f"for k exponentials or bins, or {square} for both"
             )
         if baseline.shape not in [(n_types,), (n_types, n_cells)] and not (single and baseline.ndim == 0):
             raise ValueError(
@@ -51,10 +63,20 @@ class Params[Values](NamedTuple):
                 f"{n_cells} baseline cells (see n_types and with_schedule)"
             )
         baseline = baseline[:, None] if baseline.ndim == 1 else baseline
+        edges = None if bins is None else jax.lax.stop_gradient(jnp.asarray(bins.edges, dtype))
+        expanded: Any = decay.reshape(components).astype(dtype) if bins is None else Histogram(edges)
         return Params(
             jnp.broadcast_to(baseline, (n_types, n_cells)).astype(dtype),
             adjacency.reshape(components, *square).astype(dtype),
-            decay.reshape(components).astype(dtype),
+            expanded,
+        )
+
+
+def require_few_types(n_types: int) -> None:
+    if n_types > MOST_TYPES_PER_PAIR:
+        raise ValueError(
+            f"a decay for each pair takes at most {MOST_TYPES_PER_PAIR} types, not {n_types}. A sum of exponentials, "
+            "decay=[None, None], lets each pair mix a fast decay and a slow one"
         )
 
 

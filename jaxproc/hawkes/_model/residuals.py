@@ -3,6 +3,8 @@
 λᵤ(t) = W·μ[u] + Σ{j: tⱼ<t} A[u,sⱼ]·β·exp(−β(t−tⱼ))·⟨b[u],mⱼ⟩·size[j]
 """
 
+from typing import cast
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
@@ -12,9 +14,11 @@ from jaxproc._core.arrays.indexing import EXACT, look_up
 from jaxproc._core.distribution.shard_maps import on_each_shard, rows_on_each_shard
 from jaxproc._core.types import PyTree
 from jaxproc.hawkes._model.boundary import past_of_shard, until_next_shard
+from jaxproc.hawkes._model.clock import Clock
 from jaxproc.hawkes._model.closures import lost_shares
 from jaxproc.hawkes._model.events import Events
 from jaxproc.hawkes._model.excitation import Visit
+from jaxproc.hawkes._model.histogram import Histogram, binned_excitation_at, binned_integrals
 from jaxproc.hawkes._model.likelihood import sum_over_components
 from jaxproc.hawkes._model.marks import SparseMarks, project
 from jaxproc.hawkes._model.params import align
@@ -67,6 +71,11 @@ def intensity_at(
         return jnp.where(started, decay * jnp.exp(-decay * lags), 0)[:, None] * pending
 
     baseline = params.baseline.T[0 if cells is None else jnp.asarray(cells)] * (1 if factors is None else factors)
+    if isinstance(params.decay, Histogram):
+        clock = Clock(times, 0 * times, None if sequences is None else jnp.full_like(last, sequence))
+        return events.mark_mass * baseline + binned_excitation_at(
+            params.decay, params.adjacency, events, clock, last + 1
+        )
     return events.mark_mass * baseline + events.shards.sum(sum_over_components(component, params))
 
 
@@ -110,9 +119,15 @@ def _integrals(params: AnyParams, events: Events, with_baseline: bool) -> Float[
         interval = jnp.where(beyond.causal, jnp.minimum(interval, beyond.time), interval)
     interval = jnp.maximum(interval - until_start, 0)
 
-    # Each component carries an equal share of a constant baseline.
-    rates = events.mark_mass * params.baseline[:, 0] * with_baseline / len(params.decay)
+    # Each exponential carries an equal share of a constant baseline.
+    binned = isinstance(params.decay, Histogram)
+    rates = events.mark_mass * params.baseline[:, 0] * with_baseline / (1 if binned else len(params.decay))
     before_first = rates * jnp.maximum(events.shards.min(events.times[0]), 0)
+    if binned:
+        integrals = (
+            binned_integrals(cast(Histogram, params.decay), params.adjacency, events) + interval[:, None] * rates
+        )
+        return _sum_between_events(before_first, integrals, events.types, events.mask)[1]
 
     def component(decay: Array, adjacency: Array) -> Array:
         def close(partial_sums: Array, pending: Array, columns: PyTree, real: Array) -> tuple[Array, Array]:

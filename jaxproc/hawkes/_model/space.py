@@ -16,6 +16,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxproc.hawkes._model.events import Events, Places
+from jaxproc.hawkes._model.histogram import Histogram
 from jaxproc.hawkes._model.params import Params, align
 from jaxproc.hawkes._model.triggering import TriggeringKernel, as_exponentials, count_adjacencies
 
@@ -125,7 +126,10 @@ def align_in_space(params: AnyParams, events: Events) -> tuple[SpaceTimeParams, 
     dtype, decay = jnp.result_type(events.dtype, *jax.tree.leaves(params)), params.decay
     if isinstance(decay, TriggeringKernel):
         decay = jnp.ones(count_adjacencies(decay, len(decay.coordinates())))
-    (baseline, adjacency, _), events = align(Params(*params[:2], jnp.asarray(decay, dtype)), events)
+    if isinstance(decay, Histogram):
+        params = params._replace(decay=(decay := Histogram(jnp.asarray(decay.edges))))
+    decay = jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), decay)
+    (baseline, adjacency, _), events = align(Params(*params[:2], decay), events)
     return jax.tree.map(
         lambda leaf: jnp.asarray(leaf, dtype), params._replace(baseline=baseline, adjacency=adjacency)
     ), events

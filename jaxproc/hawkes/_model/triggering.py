@@ -1,11 +1,13 @@
 """Triggering kernels: how an event's effect is spread over the time that follows it.
 
 Each is a mixture of exponentials, g(t) = Σₖ wₖ·βₖ·exp(−βₖt), so that one linear-time recurrence serves them all.
+The one exception is in `histogram.py`.
 """
 
+import math
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +15,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxproc._core.model_files.schema import Schema, Schemas, stored
-from jaxproc.hawkes._model.params import Params
+from jaxproc.hawkes._model.histogram import FreeForm, Histogram
+from jaxproc.hawkes._model.params import Params, require_few_types
 
 # The power law's decays, times its scale, fall from e³ in steps of e^0.75.
 _FASTEST, _SPACING, _TERMS = 3.0, 0.75, 28
@@ -23,8 +26,10 @@ _TAPERED_TERMS = 36
 
 type Scalar = float | Float[Array, ""]
 type Coordinates = Sequence[Array] | Float[Array, " coordinates"]
-type Decay = TriggeringKernel | Scalar | Sequence[Scalar | None] | np.ndarray | None
-"""A triggering kernel, or short for `Exponentials`: one decay or several, with None for those to learn."""
+type AnyKernel = TriggeringKernel | Histogram
+type Decay = AnyKernel | FreeForm | Scalar | Sequence[Scalar | None] | np.ndarray | None
+"""A triggering kernel, or short for `Exponentials`: one decay or several, with None for those to learn. A matrix
+is short for `PerPair`."""
 
 
 @runtime_checkable
@@ -108,6 +113,57 @@ class Exponentials(NamedTuple):
         return [(slowest, fastest)] * len(self.decays)
 
     def mixture(self, coordinates: Coordinates) -> tuple[Array, None]:
+        return jnp.asarray(coordinates), None
+
+
+class PerPair(NamedTuple):
+    """A decay for each pair of types, β[target, source], for at most 20 types. A fit gives back the bare matrix.
+
+    Attributes:
+        decays: None learns them all. Or (types, types), as nested lists with None for those to learn.
+    """
+
+    decays: Any = None
+
+    def coordinates(self) -> Sequence[Scalar | None]:
+        """The parameters, as the fit sees them.
+
+        Returns:
+            The decays, row by row.
+        """
+        return [None] if self.decays is None else [decay for row in self.decays for decay in row]
+
+    def with_coordinates(self, coordinates: Coordinates) -> Array:
+        """Undo `coordinates`.
+
+        Args:
+            coordinates: The decays, row by row.
+
+        Returns:
+            (types, types).
+        """
+        return jnp.asarray(coordinates).reshape(math.isqrt(len(coordinates)), -1)
+
+    def bounds(self, slowest: Scalar, fastest: Scalar) -> Sequence[tuple[Scalar, Scalar]]:
+        """Where to search.
+
+        Args:
+            slowest, fastest: The range of decays that the events can show, per unit time.
+
+        Returns:
+            That range, for each pair.
+        """
+        return [(slowest, fastest)] * len(self.coordinates())
+
+    def mixture(self, coordinates: Coordinates) -> tuple[Array, None]:
+        """The exponentials, of which each pair has one.
+
+        Args:
+            coordinates: The decays, row by row.
+
+        Returns:
+            The same as an array, and no weights.
+        """
         return jnp.asarray(coordinates), None
 
 
@@ -285,22 +341,46 @@ def _gamma_quadrature(shape: Array, terms: int) -> tuple[Array, Array]:
 
 KERNEL_SCHEMAS: Schemas = {
     "Exponentials": Schema(Exponentials, stored("decays")),
+    "FreeForm": Schema(FreeForm, stored("support bins")),
+    "Histogram": Schema(Histogram, stored("edges")),
+    "PerPair": Schema(PerPair, stored("decays")),
     "PowerLaw": Schema(PowerLaw, stored("scale exponent")),
     "TaperedPowerLaw": Schema(TaperedPowerLaw, stored("scale exponent taper")),
 }
 """The triggering kernels that a model file can hold."""
 
 
-def as_kernel(decay: Any) -> TriggeringKernel:
-    """From a `Decay`."""
-    if isinstance(decay, TriggeringKernel):
+def as_kernel(decay: Any) -> Any:
+    """From a `Decay`: a `TriggeringKernel`, or a `Histogram`."""
+    if isinstance(decay, TriggeringKernel | Histogram):
         return decay
+    if isinstance(decay, FreeForm):
+        raise TypeError("only HawkesProcess chooses a FreeForm's bins; give this function Histogram(edges)")
     if hasattr(decay, "_fields"):  # its fields would pass for decays
         raise TypeError(f"{decay} lacks a method of TriggeringKernel: coordinates, with_coordinates, bounds or mixture")
+    if is_matrix(decay):
+        return PerPair(decay)
     return Exponentials(tuple(decay) if isinstance(decay, list | tuple) or np.ndim(decay) else (decay,))
 
 
-def count_adjacencies(kernel: TriggeringKernel, n_coordinates: int) -> int:
+def is_matrix(decay: Any) -> bool:
+    if isinstance(decay, list | tuple):
+        return not hasattr(decay, "_fields") and any(isinstance(row, list | tuple) or np.ndim(row) for row in decay)
+    return getattr(decay, "ndim", 0) == 2
+
+
+def for_types(kernel: PerPair, n_types: int) -> PerPair:
+    """With an entry for each pair."""
+    require_few_types(n_types)
+    rows = [[None] * n_types] * n_types if kernel.decays is None else kernel.decays
+    if not is_matrix(rows) or [len(row) for row in rows] != [n_types] * n_types:
+        raise ValueError(f"a decay for each pair of {n_types} types must have shape ({n_types}, {n_types})")
+    return PerPair(tuple(map(tuple, rows)))
+
+
+def count_adjacencies(kernel: AnyKernel, n_coordinates: int) -> int:
+    if isinstance(kernel, Histogram | PerPair):
+        return n_coordinates - 1 if isinstance(kernel, Histogram) else 1
     return _count_adjacencies(jax.tree.structure(jax.tree.map(lambda _: None, kernel)), n_coordinates)
 
 
@@ -311,10 +391,12 @@ def _count_adjacencies(kernel: jax.tree_util.PyTreeDef, n_coordinates: int) -> i
 
 
 def mixture_of(decay: TriggeringKernel | ArrayLike) -> tuple[Array, Array | None]:
-    """Of bare decays, or of a kernel whose parameters are all given."""
+    """Of bare decays, or of a kernel whose parameters are all given. A histogram stands for its own components."""
+    if isinstance(decay, Histogram):
+        return cast(Array, decay), None
     if isinstance(decay, TriggeringKernel):
         return decay.mixture(jax.tree.leaves(decay.coordinates()))
-    return jnp.ravel(decay), None
+    return jnp.asarray(decay).ravel(), None
 
 
 def as_exponentials(estimates: Params) -> Params:
@@ -328,6 +410,8 @@ def as_exponentials(estimates: Params) -> Params:
 
 def log_densities(decay: TriggeringKernel | ArrayLike, lags: Array) -> list[Array]:
     """log g at these lags, for each adjacency matrix."""
+    if isinstance(decay, Histogram):
+        raise ValueError("a free-form triggering kernel cannot be used with places")
     if hasattr(decay, "log_density"):
         return [decay.log_density(lags)]
     decays, weights = mixture_of(decay)

@@ -16,6 +16,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxproc._core.arrays.indexing import running_total, take
 from jaxproc.hawkes._model.clock import two_sum
+from jaxproc.hawkes._model.histogram import Histogram
 from jaxproc.hawkes._model.params import Params
 from jaxproc.hawkes._model.space import SpaceTimeParams, productivities
 from jaxproc.hawkes._simulation.mark_sampling import MarkPool, bisect, child_donors, donors_of
@@ -211,8 +212,11 @@ class Cascade:
     def _expected_offspring(self, parents: Draws) -> Float[Array, "n components"]:
         """The children to propose for each parent within the window, through each component of the kernel."""
         _, adjacency, decays = self.params
-        offspring = take(adjacency.sum(1).T, parents.types) * jnp.exp(decays * jnp.minimum(parents.high, 0)[:, None])
-        offspring *= self._share_in_window(parents.high[:, None], decays)
+        offspring, times = take(adjacency.sum(1).T, parents.types), parents.high[:, None]
+        if isinstance(decays, Histogram):
+            offspring *= jnp.diff(self._delays_in_window(times, decays.edges)) * decays.heights()
+        else:
+            offspring = offspring * jnp.exp(decays * jnp.minimum(times, 0)) * self._share_in_window(times, decays)
         if self.space.productivity is not None:
             offspring *= jnp.asarray(productivities(self.space, parents.magnitudes))[:, None]
         if self.places and parents.points is not None:
@@ -224,15 +228,26 @@ class Cascade:
     def _share_in_window(self, times: Array, decays: Array) -> Array:
         return -jnp.expm1(-decays * (self.edges[-1] - jnp.maximum(times, 0)))
 
+    def _delays_in_window(self, times: Array, lags: Array) -> Array:
+        """The lags, cut to the window and counted from its start for a parent before it."""
+        return jnp.clip(lags + jnp.minimum(times, 0), 0, self.edges[-1] - jnp.maximum(times, 0))
+
+    def _delays(self, uniform: Array, times: Array, component: Array) -> Array:
+        """From each parent, or from the window's start if that is later, to a child within the window."""
+        if isinstance(kernel := self.params.decay, Histogram):
+            shortest, longest = (self._delays_in_window(times, take(kernel.edges, component + side)) for side in (0, 1))
+            return longest - uniform * (longest - shortest)
+        decay = take(kernel, component)
+        return -jnp.log1p(-uniform * self._share_in_window(times, decay)) / decay
+
     def _children(self, uniforms: Array, parents: Draws, numbers: Array) -> tuple[Draws, Array]:
-        _, adjacency, decays = self.params
+        adjacency = self.params.adjacency
         n_types = adjacency.shape[1]
         component, within = self._component(uniforms[0], parents)
         by_type = jnp.cumsum(adjacency.mT, 2).reshape(-1, n_types)
         types = _categorical(by_type, component * n_types + parents.types, within)
 
-        decay = take(decays, component)
-        delay = -jnp.log1p(-uniforms[1] * self._share_in_window(parents.high, decay)) / decay
+        delay = self._delays(uniforms[1], parents.high, component)
         inside = parents.high >= 0
         high, low = two_sum(jnp.where(inside, parents.high, 0), jnp.where(inside, parents.low, 0) + delay)
         draws = self._in_space(Draws(high, low, types, None, numbers), uniforms, parents)
@@ -242,8 +257,8 @@ class Cascade:
         return draws._replace(donors=donors), accepted
 
     def _component(self, uniform: Array, parents: Draws) -> tuple[Array, Array]:
-        """The exponential that each child comes through, and a uniform draw made of what is left of this one."""
-        if len(self.params.decay) == 1:
+        """The component that each child comes through, and a uniform draw made of what is left of this one."""
+        if len(self.params.adjacency) == 1:
             return jnp.zeros(self.block, jnp.int32), uniform
         cumulative = jnp.cumsum(self._expected_offspring(parents), 1)
         target = uniform * cumulative[:, -1]

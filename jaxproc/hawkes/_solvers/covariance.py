@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.linalg import block_diag
 from jax.scipy.special import ndtri
 from jaxtyping import Array, ArrayLike, Bool, Float
 
@@ -20,7 +21,8 @@ from jaxproc.hawkes._model.likelihood import log_likelihood
 from jaxproc.hawkes._model.space import AnyParams
 from jaxproc.hawkes._model.triggering import Scalar
 from jaxproc.hawkes._solvers.fit import FitState, subproblem_at
-from jaxproc.hawkes._solvers.newton import equilibrate, solve_within
+from jaxproc.hawkes._solvers.newton import invert
+from jaxproc.hawkes._solvers.pair_search import observed_profile
 from jaxproc.hawkes._solvers.search import SearchSpace, Weights
 from jaxproc.hawkes._solvers.subproblem import Subproblem, Tiling
 
@@ -79,7 +81,8 @@ class Covariance(NamedTuple):
 
         def limit(sign: int) -> AnyParams:
             def of_kernel(value: Array, error: Array, *ends: Array) -> Array:
-                return jnp.clip(value * jnp.exp(sign * z * error / value), jnp.minimum(*ends), jnp.maximum(*ends))
+                moved = jnp.clip(value * jnp.exp(sign * z * error / value), jnp.minimum(*ends), jnp.maximum(*ends))
+                return jnp.where(value == 0, 0, moved)  # a histogram's first edge
 
             baseline, adjacency = (jnp.maximum(estimates[i] + sign * z * errors[i], 0) for i in range(2))
             decay = jax.tree.map(of_kernel, estimates.decay, errors.decay, *ends)
@@ -140,7 +143,14 @@ def covariance(state: FitState, events: Events) -> Covariance:
     sensitivity = jnp.zeros(shares.shape + position.shape, shares.dtype)
     of_kernel = jnp.zeros(2 * position.shape, shares.dtype)
     known = space.span == 0
-    if space.learned:
+    if space.learns_pairs:  # the rows share nothing, and each decay bears on one feature
+        profile = observed_profile(partial(subproblem_at, state, events), position, weights)
+        interior = profile.shown & (jax.vmap(jnp.diag)(profile.information) > 0)
+        interior &= ((space.span > 0) & ~state.at_bound).reshape(interior.shape)
+        of_kernel = block_diag(*jax.vmap(invert)(profile.information, interior)[0])
+        sensitivity = block_diag(*profile.sensitivity).reshape(sensitivity.shape)
+        known |= interior.ravel()
+    elif space.learned:
 
         def share_gradient(position: Array) -> Array:
             moved = subproblem_at(state, events, position)
@@ -154,23 +164,14 @@ def covariance(state: FitState, events: Events) -> Covariance:
         information = -jax.jacfwd(jax.jacfwd(likelihood))(position)
         information -= jnp.einsum("ufp,ufq->pq", mixed, sensitivity, precision=EXACT)
         interior = (space.span > 0) & ~state.at_bound & (jnp.diag(information) > 0)
-        of_kernel, _ = _invert(information, interior)
+        of_kernel, _ = invert(information, interior)
         known |= interior
     return Covariance(weights, position, space, problem.unit, blocks, sensitivity, of_kernel, extra_variance, known)
 
 
 def at_fixed_kernel(problem: Subproblem, shares: Weights) -> tuple[Array, Weights]:
     """`Covariance.blocks` and `extra_variance`."""
-    inside = problem.free & (shares > problem.lower * (1 + 1e-5))
-    blocks, extra_variance = jax.vmap(_invert)(problem.curvature(shares)[1], inside)
+    inside = problem.inside(shares)
+    blocks, extra_variance = jax.vmap(invert)(problem.curvature(shares)[1], inside)
     held = ~jnp.isnan(problem.held)
     return blocks, jnp.where(held | inside, 0, jnp.where(problem.free, extra_variance, jnp.nan))
-
-
-def _invert(information: Array, chosen: Array) -> tuple[Array, Array]:
-    """The inverse over the chosen features, and the variance that each other one would have if added alone."""
-    scale, matrix = equilibrate(information)
-    inverse = solve_within(matrix, chosen, jnp.eye(len(matrix), dtype=matrix.dtype))
-    unexplained = jnp.diag(matrix) - jnp.einsum("fi,ij,jf->f", matrix, inverse, matrix, precision=EXACT)
-    alone = jnp.where(jnp.diag(information) > 0, scale**2 / jnp.maximum(unexplained, 0), jnp.inf)
-    return scale[:, None] * inverse * scale, alone

@@ -3,6 +3,7 @@
 A[u,v] = Σ{i: sᵢ=u} Σ{j≠i: sⱼ=v} P[i,j] / c[u,v]        μ[u] = Σ{i: sᵢ=u} P[i,i] / (W·(end−start))
 """
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -95,7 +96,7 @@ def em_step[Kind: (Params, SpaceTimeParams)](params: Kind, events: Events) -> tu
         return jax.tree.map(jnp.add, totals, (jnp.log(rates).sum(), immigrants, gradient)), None
 
     columns = events.types, baseline_entries(events), baseline_factors(events), events.mask
-    zeros: PyTree = jax.tree.map(jnp.zeros_like, (decays[0], baseline.ravel(), adjacency.swapaxes(0, 1)))
+    zeros: PyTree = jax.tree.map(jnp.zeros_like, (events.mark_mass, baseline.ravel(), adjacency.swapaxes(0, 1)))
     if is_spatial(params):
         zeros = jnp.log(jnp.where(events.mask, density_of(params, events), 1)).sum(), *zeros[1:]
         totals, _ = e_step(zeros, relative_sums(expanded, events), columns, events.mask)
@@ -106,10 +107,12 @@ def em_step[Kind: (Params, SpaceTimeParams)](params: Kind, events: Events) -> tu
     if baseline_shape != baseline.shape:  # one rate for all cells
         immigrants, exposure = immigrants.sum(1), exposure.sum(1)
     masses = mixed_masses(decays, mixing, in_time).reshape(gradient.shape).swapaxes(0, 1)
+    adjacency = m_step(adjacency * gradient.swapaxes(0, 1), masses)
+    if adjacency.size > math.prod(adjacency_shape):  # each pair has a component of its own
+        adjacency = adjacency.sum(0)
 
     updated = params._replace(
-        baseline=m_step(immigrants, exposure).reshape(baseline_shape),
-        adjacency=m_step(adjacency * gradient.swapaxes(0, 1), masses).reshape(adjacency_shape),
+        baseline=m_step(immigrants, exposure).reshape(baseline_shape), adjacency=adjacency.reshape(adjacency_shape)
     )
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, events.dtype), updated), EMInfo(
         log_rates - compensator(params, events)

@@ -18,6 +18,7 @@ from jaxproc.hawkes._model.likelihood import log_likelihood
 from jaxproc.hawkes._model.space import AnyParams
 from jaxproc.hawkes._model.triggering import Decay, Scalar, TriggeringKernel, as_kernel
 from jaxproc.hawkes._solvers.newton import solve
+from jaxproc.hawkes._solvers.pair_search import MAX_PAIR_TRIALS, PairSearch
 from jaxproc.hawkes._solvers.search import Search, SearchSpace, Trial, Weights, choose, max_trials
 from jaxproc.hawkes._solvers.subproblem import Constraints, Subproblem, Tiling, poisson_log_likelihood, subproblem_of
 
@@ -54,7 +55,7 @@ class FitState(NamedTuple):
     weights: Weights
     free: Bool[Array, "types features"]
     last_shares: Weights
-    search: Search
+    search: Search | PairSearch
 
     @property
     def converged(self) -> Bool[Array, ""]:
@@ -89,7 +90,7 @@ def fit(
     Args:
         events: What to fit.
         decay: None learns β, and a number holds it. A list of those is a sum of exponentials.
-            Or a `TriggeringKernel`, such as `PowerLaw`.
+            Or a `TriggeringKernel`, such as `PowerLaw`; `PerPair`, or a matrix of decays; or a `Histogram`.
         constraints: Entries to hold fixed, and penalties.
         tolerance: Stop when no step is expected to gain this much in ℓ.
 
@@ -116,7 +117,7 @@ def fit_init(
     Args:
         events: What to fit.
         decay: None learns β, and a number holds it. A list of those is a sum of exponentials.
-            Or a `TriggeringKernel`, such as `PowerLaw`.
+            Or a `TriggeringKernel`, such as `PowerLaw`; `PerPair`, or a matrix of decays; or a `Histogram`.
         constraints: Entries to hold fixed, and penalties.
         tolerance: Stop when no step is expected to gain this much in ℓ.
 
@@ -133,13 +134,14 @@ def state_in(space: SearchSpace, events: Events, constraints: Constraints | None
     position = space.span * jnp.arange(1, count + 1, dtype=dtype) / (count + 1)
     best = Trial(position, jnp.array(-jnp.inf, dtype), jnp.zeros(count, dtype))
     held: list[Any] = [None if given is None else jnp.asarray(given, dtype) for given in constraints or Constraints()]
+    search = PairSearch.start(space) if space.learns_pairs else Search.start(space, jnp.zeros((), jnp.int32), best)
     return FitState(
         params=space.params(jnp.nan * shares, position),
         estimates=space.estimates(jnp.nan * shares, position),
         objective=best.gain,
         status=jnp.array(Status.RUNNING, jnp.int32),
         steps=jnp.zeros((), jnp.int32),
-        history=jnp.full(max_trials(space), jnp.nan, dtype),
+        history=jnp.full(MAX_PAIR_TRIALS if space.learns_pairs else max_trials(space), jnp.nan, dtype),
         space=space,
         constraints=Constraints(*held),
         tolerance=jnp.asarray(tolerance, dtype),
@@ -149,7 +151,7 @@ def state_in(space: SearchSpace, events: Events, constraints: Constraints | None
         weights=jnp.nan * shares,
         free=jnp.zeros(shares.shape, bool),
         last_shares=shares,
-        search=Search.start(space, jnp.zeros((), jnp.int32), best),
+        search=search,
     )
 
 
@@ -166,6 +168,30 @@ def fit_step(state: FitState, events: Events) -> tuple[FitState, FitInfo]:
         The next state, and what this step tried.
     """
     space, position = state.space, state.search.next_position
+    if isinstance(state.search, PairSearch):
+        state, gain, finished, exhausted = _try_pairs(state, state.search, events)
+    else:
+        state, gain, finished, exhausted = _try_kernel(state, state.search, events)
+    best, poisson = state.best, poisson_log_likelihood(events, state.tiling)
+    status = jnp.select(
+        [~(finished | exhausted), jnp.isinf(best.gain), exhausted | ~state.best_solved],
+        [Status.RUNNING, Status.NOT_FINITE, Status.OUT_OF_STEPS],
+        Status.CONVERGED,
+    )
+    state = state._replace(
+        params=space.params(state.weights, best.position),
+        estimates=space.estimates(state.weights, best.position),
+        objective=poisson + best.gain,
+        status=status.astype(jnp.int32),
+        steps=state.steps + 1,
+        history=state.history.at[state.steps].set(poisson + best.gain),
+    )
+    return state, FitInfo(space.kernel_at(position), poisson + gain)
+
+
+def _try_kernel(state: FitState, search: Search, events: Events) -> tuple[FitState, Array, Array, Array]:
+    """The state after the next trial; its gain; whether the search has finished; and whether it is out of trials."""
+    space, position = state.space, search.next_position
     problem = subproblem_at(state, events, position)
     solution = solve(problem, state.last_shares, state.tolerance, state.best.gain)
     weights = problem.weights(solution.shares)
@@ -180,28 +206,28 @@ def fit_step(state: FitState, events: Events) -> tuple[FitState, FitInfo]:
     better = trial.beats(state.best, noise)
     so_far = state.best, state.best_solved, state.weights, state.free
     best, solved, weights, free = choose(better, (trial, solution.converged, weights, problem.free), so_far)
-    search, finished, exhausted = state.search.advance(space, trial, state.best, better, state.tolerance, noise)
-    status = jnp.select(
-        [~(finished | exhausted), jnp.isinf(best.gain), exhausted | ~solved],
-        [Status.RUNNING, Status.NOT_FINITE, Status.OUT_OF_STEPS],
-        Status.CONVERGED,
-    )
-    poisson = poisson_log_likelihood(events, state.tiling)
+    search, finished, exhausted = search.advance(space, trial, state.best, better, state.tolerance, noise)
+    shares = jnp.where(finite, solution.shares, state.last_shares)
+    state = state._replace(best=best, best_solved=solved, weights=weights, free=free, last_shares=shares, search=search)
+    return state, gain, finished, exhausted
+
+
+def _try_pairs(state: FitState, search: PairSearch, events: Events) -> tuple[FitState, Array, Array, Array]:
+    """As `_try_kernel`, but each type keeps its own best trial."""
+    trial = search.attempt(state.space, events, state.tiling, state.constraints, state.last_shares, state.tolerance)
+    noise = 4 * jnp.finfo(events.dtype).eps * state.tiling.counts.max()
+    search, better, finished = search.advance(state.space, trial, state.tolerance, noise)
+    found = trial.problem.weights(trial.shares), trial.problem.free
+    weights, free = choose(better[:, None], found, (state.weights, state.free))
     state = state._replace(
-        params=space.params(weights, best.position),
-        estimates=space.estimates(weights, best.position),
-        objective=poisson + best.gain,
-        status=status.astype(jnp.int32),
-        steps=state.steps + 1,
-        history=state.history.at[state.steps].set(poisson + best.gain),
-        best=best,
-        best_solved=solved,
+        best=Trial(search.best.position.ravel(), search.best.gain.sum(), search.best.gradient.ravel()),
+        best_solved=jnp.where(better.any(), trial.solved, state.best_solved),
         weights=weights,
         free=free,
-        last_shares=jnp.where(finite, solution.shares, state.last_shares),
+        last_shares=jnp.where(jnp.isfinite(trial.rows.gain)[:, None], trial.shares, state.last_shares),
         search=search,
     )
-    return state, FitInfo(space.kernel_at(position), poisson + trial.gain)
+    return state, trial.rows.gain.sum(), finished, ~finished & (state.steps + 1 >= MAX_PAIR_TRIALS)
 
 
 def resumed(state: FitState, position: np.ndarray, gain: float) -> FitState:

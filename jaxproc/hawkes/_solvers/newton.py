@@ -97,6 +97,15 @@ def solve_within(matrix: Array, chosen: Array, right: Array) -> Array:
     return cho_solve(cho_factor(block, lower=True), jnp.where(chosen, right.T, 0).T)
 
 
+def invert(information: Array, chosen: Array) -> tuple[Array, Array]:
+    """The inverse over the chosen features, and the variance that each other one would have if added alone."""
+    scale, matrix = equilibrate(information)
+    inverse = solve_within(matrix, chosen, jnp.eye(len(matrix), dtype=matrix.dtype))
+    unexplained = jnp.diag(matrix) - jnp.einsum("fi,ij,jf->f", matrix, inverse, matrix, precision=EXACT)
+    alone = jnp.where(jnp.diag(information) > 0, scale**2 / jnp.maximum(unexplained, 0), jnp.inf)
+    return scale[:, None] * inverse * scale, alone
+
+
 def _maximise_quadratic(gradient: Array, information: Array, lower: Array, free: Array) -> tuple[Array, Array]:
     """The step ≥ lower that maximises gradient·step − step·information·step/2, and that maximum.
 

@@ -7,8 +7,8 @@ The profile often has several peaks, so `GridSearch` covers one coordinate's who
 `Search` takes them in turn.
 """
 
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -18,10 +18,21 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxproc._core.arrays.indexing import EXACT, take
 from jaxproc.hawkes._model.boundary import until_next_shard
 from jaxproc.hawkes._model.events import Events
+from jaxproc.hawkes._model.histogram import Histogram
 from jaxproc.hawkes._model.params import Params
 from jaxproc.hawkes._model.rounding import SHORTEST_LAG, Blur, blurred
 from jaxproc.hawkes._model.space import AnyParams
-from jaxproc.hawkes._model.triggering import Scalar, TriggeringKernel, as_exponentials, count_adjacencies
+from jaxproc.hawkes._model.triggering import (
+    AnyKernel,
+    Exponentials,
+    PerPair,
+    Scalar,
+    TriggeringKernel,
+    as_exponentials,
+    count_adjacencies,
+    for_types,
+    mixture_of,
+)
 
 _MAX_GRID_TRIALS, _MAX_BFGS_TRIALS = 80, 100
 
@@ -29,7 +40,7 @@ _MAX_GRID_TRIALS, _MAX_BFGS_TRIALS = 80, 100
 _ALL = -1
 
 # ℓ is flat in the decay, and people read the decay itself, so it is found more closely than ℓ needs.
-_KERNEL_PRECISION = 0.01
+KERNEL_PRECISION = 0.01
 
 type Weights = Float[Array, "types features"]
 """For each type, its baseline cells beside its row of each adjacency matrix."""
@@ -50,7 +61,11 @@ class SearchSpace:
     """For rounded times. `estimates` has the true kernel, and `params` the one that spread times show."""
 
     @classmethod
-    def of(cls, kernel: TriggeringKernel, events: Events, blur: Blur | None = None) -> SearchSpace:
+    def of(cls, kernel: AnyKernel, events: Events, blur: Blur | None = None) -> SearchSpace:
+        if isinstance(kernel, Histogram):  # it has nothing to search, and its bins show whatever blur there is
+            edges, bare = jnp.asarray(kernel.edges, events.dtype), cast(TriggeringKernel, Histogram(None))
+            return cls(edges, jnp.zeros_like(edges), bare, ())
+        kernel = for_types(kernel, events.n_types) if isinstance(kernel, PerPair) else kernel
         slowest, fastest = _useful_decays(events)
         if blur is not None:
             fastest = jnp.where(blur.step > 0, jnp.maximum(1 / (SHORTEST_LAG * blur.step), slowest), fastest)
@@ -64,7 +79,17 @@ class SearchSpace:
     def n_adjacencies(self) -> int:
         return count_adjacencies(self.kernel, len(self.lowest))
 
+    @property
+    def learns_pairs(self) -> bool:
+        return isinstance(self.kernel, PerPair) and bool(self.learned)
+
+    def with_one_decay(self) -> SearchSpace:
+        """The first coordinate alone, as the decay of every pair."""
+        return replace(self, lowest=self.lowest[:1], span=self.span[:1], kernel=Exponentials((None,)), learned=(0,))
+
     def mixture_at(self, position: Array) -> tuple[Array, Array | None]:
+        if isinstance(self.kernel, Histogram):
+            return mixture_of(self.kernel_at(position))
         decays, weights = self.kernel.mixture(self._coordinates(position))
         return blurred(decays, self.blur), weights
 
@@ -249,7 +274,7 @@ class Search(NamedTuple):
             return self, jnp.array(True), jnp.array(False)
         coordinate, best = self._coordinate(space), choose(better, trial, previous_best)
         grid, bfgs = self.grid.record(trial, coordinate), self.bfgs.record(trial, previous_best, better)
-        search, done = self._replace(grid=grid, bfgs=bfgs)._propose(space, best, _KERNEL_PRECISION * tolerance, noise)
+        search, done = self._replace(grid=grid, bfgs=bfgs)._propose(space, best, KERNEL_PRECISION * tolerance, noise)
         exhausted = ~done & (grid.trials >= jnp.where(coordinate == _ALL, _MAX_BFGS_TRIALS, _MAX_GRID_TRIALS))
         last, next_phase = self.phase >= len(_phases(space)) - 1, Search.start(space, self.phase + 1, best)
         return choose(done | exhausted, next_phase, search), done & last, exhausted & last

@@ -18,8 +18,10 @@ from jaxproc._core.distribution.shards import Shards, split_fields
 from jaxproc._core.types import PyTree
 from jaxproc.hawkes._model.events import Events
 from jaxproc.hawkes._model.excitation import Visit, scan_kernel_sums
+from jaxproc.hawkes._model.histogram import Histogram, bin_masses
 from jaxproc.hawkes._model.likelihood import baseline_mass, offspring_mass
-from jaxproc.hawkes._model.triggering import Scalar
+from jaxproc.hawkes._model.per_pair import pair_masses, pair_sums
+from jaxproc.hawkes._model.triggering import PerPair, Scalar
 from jaxproc.hawkes._solvers.search import SearchSpace, Weights
 
 type ScanSums = Callable[[Visit[Array, None], Array, PyTree], tuple[Array, None]]
@@ -102,15 +104,25 @@ class Subproblem(NamedTuple):
     def weights(self, shares: Weights) -> Weights:
         return jnp.where(self.free, shares * self.unit, self.fixed)
 
+    def inside(self, shares: Weights) -> Bool[Array, "types features"]:
+        """The shares that are free, and not on their bound."""
+        return self.free & (shares > self.lower * (1 + 1e-5))
+
     def combine(self, shares: Weights) -> Float[Array, "groups tiles length"]:
         """shares·features[i]: each event's rate, which here is its intensity over its type's mean rate."""
         return _combine(self.features, take(shares, self.tiling.types))
 
     def gain(self, shares: Weights, rates: Array | None = None) -> Float[Array, ""]:
         """The objective, less a Poisson fit's ℓ. That keeps it small enough for float32."""
-        costs = (self.cost * shares + self.ridge * shares**2 / 2).sum(1) - self.tiling.counts
         rates = jnp.where(self.tiling.filled, self.combine(shares), 1) if rates is None else rates
-        return self.tiling.shards.sum(total(jnp.log(rates))) - costs.sum()
+        return self.tiling.shards.sum(total(jnp.log(rates))) - self._costs(shares).sum()
+
+    def gain_by_type(self, shares: Weights) -> Float[Array, " types"]:
+        logs = jnp.log(jnp.where(self.tiling.filled, self.combine(shares), 1))
+        return self.tiling.sum_by_type(logs.sum(-1)) - self._costs(shares)
+
+    def _costs(self, shares: Weights) -> Float[Array, " types"]:
+        return (self.cost * shares + self.ridge * shares**2 / 2).sum(1) - self.tiling.counts
 
     def gradient(self, shares: Weights) -> Weights:
         return self._gradient(shares, self._totals(shares, _excess)[0])
@@ -123,6 +135,10 @@ class Subproblem(NamedTuple):
 
         (excess, information), rates = self._totals(shares, both)
         return self._gradient(shares, excess), information + jax.vmap(jnp.diag)(self.ridge), rates
+
+    def information_alone(self, shares: Weights) -> Weights:
+        """The diagonal of minus the Hessian."""
+        return self._totals(shares, lambda ratios, _: jnp.square(ratios).sum(-1))[0] + self.ridge
 
     def _gradient(self, shares: Weights, excess: Weights) -> Weights:
         return excess + (self.tiling.counts[:, None] - self.cost) - self.ridge * shares
@@ -156,6 +172,13 @@ def _combine(features: Array, shares: Array) -> Array:
 
 def subproblem_of(events: Events, tiling: Tiling, space: SearchSpace, position: Array, held: Constraints) -> Subproblem:
     decays, mixing = space.mixture_at(position)
+    if isinstance(space.kernel, PerPair):
+        decays, everyone = decays.reshape(events.n_types, -1), jnp.ones(len(events), bool)
+
+        def all_at_once(visit: Visit[Array, None], carry: Array, columns: PyTree) -> tuple[Array, None]:
+            return visit(carry, pair_sums(decays, events), columns, everyone)
+
+        return subproblem_from(events, tiling, all_at_once, pair_masses(decays, events), held)
 
     def scan_sums(visit: Visit[Array, None], carry: Array, columns: PyTree) -> tuple[Array, None]:
         def with_features(own: Array, sums: Array, both: PyTree, real: Array) -> tuple[Array, None]:
@@ -175,6 +198,8 @@ def mix(mixing: Array | None, by_component: Array) -> Array:
 
 
 def mixed_masses(decays: Array, mixing: Array | None, events: Events) -> Float[Array, "types adjacencies*types"]:
+    if isinstance(decays, Histogram):
+        return mix(None, bin_masses(decays, events).swapaxes(0, 1))
     return mix(mixing, jax.lax.map(lambda decay: offspring_mass(decay, events), decays).swapaxes(0, 1))
 
 
