@@ -31,6 +31,13 @@ def fit(decay: float | None, events: Events) -> Rivals:
     return {name: older_peer(f"{name}_fit", decay, _by_type(events), float(events.end)) for name in names}
 
 
+def histogram_fit(edges: np.ndarray, events: Events) -> Rivals:
+    """It returns the ℓ that it reached."""
+    if not has_older_python():
+        return {}
+    return {"tick": older_peer("tick_histogram_fit", edges, _by_type(events), float(events.end))}
+
+
 def simulation(params: Any, end: float) -> Rivals:
     """Each returns the number of events that it drew."""
     rivals: Rivals = {}

@@ -13,7 +13,7 @@ import numpy as np
 from intensify import ExponentialKernel, MLEInference, MultivariateHawkes, UnivariateHawkes
 from intensify.core.simulation import branching_simulation, branching_simulation_multivariate
 from scipy.optimize import minimize
-from tick.hawkes import ModelHawkesExpKernLogLik
+from tick.hawkes import HawkesEM, ModelHawkesExpKernLogLik
 
 
 def tick_fit(decay: float, times: list[np.ndarray], end: float) -> Callable[[], float]:
@@ -26,6 +26,26 @@ def tick_fit(decay: float, times: list[np.ndarray], end: float) -> Callable[[], 
         return -best.fun * n_events - len(times) * end
 
     return fit
+
+
+def tick_histogram_fit(edges: np.ndarray, times: list[np.ndarray], end: float) -> Callable[[], float]:
+    """HawkesEM on equal bins, with its own defaults for when to stop. Its ℓ is worked out once, and is not timed."""
+    baseline, adjacency = _start(times, end)
+    heights = np.repeat(adjacency[..., None] / edges[-1], len(edges) - 1, 2)
+
+    def fit() -> HawkesEM:
+        model = HawkesEM(float(edges[-1]), len(edges) - 1, n_threads=2)
+        model.fit(times, end_times=end, baseline_start=baseline, kernel_start=heights)
+        return model
+
+    model, reached = fit(), 0.0
+    for children, rate, row in zip(times, model.baseline, model.kernel, strict=True):
+        rates = np.full(len(children), rate)
+        for parents, kernel in zip(times, row, strict=True):
+            rates -= np.diff(np.searchsorted(parents, children[:, None] - edges)) @ kernel
+            reached -= np.diff(np.minimum(edges, end - parents[:, None])).sum(0) @ kernel
+        reached += np.log(rates).sum() - rate * end
+    return lambda: fit() and reached
 
 
 def intensify_fit(decay: float, times: list[np.ndarray], end: float) -> Callable[[], float]:

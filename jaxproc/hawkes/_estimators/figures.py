@@ -62,7 +62,8 @@ def _with_errors(uncertainty: Covariance, events: Events, longest: Array) -> tup
 def _log_median_lag(params: SpaceTimeParams, longest: Array, counts: Array) -> Array:
     """Among the lags that fit in the window, since a power law can have most of its mass beyond."""
     decays, weights = mixture_of(params.decay)
-    weights = (params.adjacency * counts).sum((1, 2)) + 1e-30 if weights is None else weights
+    children = (params.adjacency * counts).sum((1, 2)) + 1e-30
+    weights = children if weights is None else (children[:, None] * weights).sum(0)
 
     def share_within(lag: Array) -> Array:
         if isinstance(decays, Histogram):

@@ -1,19 +1,23 @@
 """From a `FreeForm` to a `Histogram`: which pairs of types show excitation, how far it reaches, and in what bins.
 
 No bin can be negative, so bins that hold only noise add up to excitation. A first fit, with bins that widen over every
-lag that the events can show, finds the pairs and the lags that stand out. AIC then picks among a few layouts of bins.
+lag that the events can show, finds the pairs and the lags that stand out. Penalised likelihood then picks the
+support, and how many smooth bumps to spread over it. Those place a peak better than the tallest of a few bins does.
 """
 
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
+from scipy.interpolate import BSpline
 from scipy.special import ndtri
 
 from jaxproc._core.inputs.checks import require_memory
+from jaxproc.hawkes._estimators.checks import WORTH_A_PARAMETER
 from jaxproc.hawkes._model.events import Events
 from jaxproc.hawkes._model.histogram import FreeForm, Histogram
 from jaxproc.hawkes._solvers.fit import starting_shares
@@ -24,8 +28,11 @@ from jaxproc.hawkes._solvers.subproblem import Constraints, Subproblem, Tiling, 
 # The chance that Poisson events show excitation; and, once some pair does, that a pair with none is kept.
 _FALSE_ALARMS, _FALSE_PAIRS = 0.01, 0.05
 
-# A type's weights, bins × types, which the fit's time grows with the square of; and the range of bins for that.
-_USUAL_WEIGHTS, _FEWEST_BINS, _MOST_BINS = 200, 12, 32
+# The fit's time grows with the square of a type's weights, components × types. This limits the components, in a range.
+_USUAL_WEIGHTS, _COMPONENTS = 200, (12, 32)
+
+# The bins under a smooth curve; the numbers of bumps to try; and the supports, as multiples of the first fit's reach.
+_FINE_BINS, _LADDER, _SUPPORTS = 64, (4, 6, 8, 11, 15, 21), (0.75, 1, 1.3, 1.8)
 
 _ROUGH_TOLERANCE = 0.1
 
@@ -34,7 +41,7 @@ class _Lags(NamedTuple):
     """The range of lags that the events can show."""
 
     step: float
-    """The shortest gap. No bin is narrower."""
+    """The shortest gap."""
     shortest: float
     usual: float
     longest: float
@@ -55,51 +62,72 @@ def with_bins(kernel: Any, events: Events, held: Constraints) -> tuple[Any, Cons
     """A `FreeForm` as a `Histogram`, with the pairs that show no excitation held at 0. Any other kernel stays."""
     if not isinstance(kernel, FreeForm):
         return kernel, held
-    (support, bins), n_types = kernel, events.n_types
+    (support, bins), everyone = kernel, np.ones((events.n_types, events.n_types), bool)
     if support is not None and bins is not None:
-        edges = np.linspace(0, support, bins + 1)
-        shown = _reach(np.asarray(_score_test(events, edges.astype(events.dtype), held)), _FALSE_ALARMS / n_types**2)
-        return Histogram(edges), _only(np.full((n_types, n_types), shown.any()), held)
+        given = Histogram(np.linspace(0, support, bins + 1))
+        shown = _reach(np.asarray(_score_test(events, given, held)), _FALSE_ALARMS / everyone.size).any()
+        return given, _only(everyone & shown, held)
 
-    # Bins of no width fill every layout to one size, so that they share compiled code.
-    most = int(np.clip(_USUAL_WEIGHTS // n_types, _FEWEST_BINS, _MOST_BINS))
-    size, lags = max(most, bins or 0), _Lags.of(events)
+    most, lags = int(np.clip(_USUAL_WEIGHTS // events.n_types, *_COMPONENTS)), _Lags.of(events)
+    shape = max(most, bins or 0), max(most, bins or _FINE_BINS)
     require_memory(
-        events.dtype.itemsize * size * n_types * (3 * len(events) + 10 * size * n_types**2),
-        f"choosing bins for {len(events):,} events with {n_types:,} types",
+        events.dtype.itemsize * shape[0] * (3 * len(events) * events.n_types + 10 * shape[0] * events.n_types**3),
+        f"choosing bins for {len(events):,} events with {events.n_types:,} types",
         "Give FreeForm its support and bins, or use fewer types.",
     )
 
-    def tried(edges: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        edges = np.pad(edges, (0, size + 1 - len(edges)), "edge").astype(events.dtype)
-        return jax.device_get(_rough_fit(events, edges, _only(pairs, held)))
+    def tried(layout: Histogram, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return jax.device_get(_rough_fit(events, _padded(layout, *shape), _only(pairs, held)))
 
     farthest = support or lags.longest
     edges = _widening(min(lags.shortest, farthest / 16), farthest, most)
-    z_scores = tried(edges, np.ones((n_types, n_types), bool))[1][:most]
-    reach = _reach(z_scores, _FALSE_ALARMS / n_types**2).max()
+    z_scores = tried(Histogram(edges), everyone)[1][:most]
+    reach = _reach(z_scores, _FALSE_ALARMS / everyone.size).max()
     if not reach:
-        edges = np.linspace(0, support or _rounded(lags.usual), (bins or 10) + 1)
-        return Histogram(edges), _only(np.zeros((n_types, n_types), bool), held)
-    pairs = _reach(z_scores, _FALSE_PAIRS) > 0
-    layouts = list(_layouts(kernel, edges[reach], most, lags))
-    return Histogram(max(layouts, key=lambda edges: tried(edges, pairs)[0])), _only(pairs, held)
+        return Histogram(np.linspace(0, support or _rounded(lags.usual), (bins or 10) + 1)), _only(~everyone, held)
+    pairs, scored = _reach(z_scores, _FALSE_PAIRS) > 0, []
+    for ladder in _layouts(kernel, edges[reach], most, lags):
+        scores: list[float] = []
+        for layout in ladder:
+            scores.append(float(np.nan_to_num(tried(layout, pairs)[0], nan=-np.inf)))
+            scored.append((scores[-1], layout))
+            if np.argmax(scores) < len(scores) - 2:  # finer ones have twice been no better
+                break
+    return max(scored, key=itemgetter(0))[1], _only(pairs, held)
 
 
-def _layouts(kernel: FreeForm, reach: float, most: int, lags: _Lags) -> Iterator[np.ndarray]:
-    """Edges to choose among: of equal bins, and for a kernel with a long tail, of bins that widen."""
-    factors = (0.7, 1, 1.5) if kernel.bins is None else (0.5, 0.7, 1, 1.4, 2)
-    supports = [kernel.support] if kernel.support else [_rounded(factor * reach) for factor in factors]
-    counts = [kernel.bins] if kernel.bins else [most // 4, 2 * most // 5, 5 * most // 8, most]
+def _layouts(kernel: FreeForm, reach: float, most: int, lags: _Lags) -> Iterator[list[Histogram]]:
+    """Ladders from coarse to fine: for each support, of equal bins; and for a long tail, of bins that widen."""
+    supports = [kernel.support] if kernel.support else [_rounded(factor * reach) for factor in _SUPPORTS]
+    if kernel.bins:
+        yield from ([Histogram(np.linspace(0, support, kernel.bins + 1))] for support in supports)
+        return
+    counts = [count for count in _LADDER if count < most] + [most]
     for support in supports:
-        # On a grid of times, a narrower bin would make ℓ grow without bound.
-        allowed = counts if kernel.bins else {int(np.clip(support // lags.step, 1, count)) for count in counts}
-        yield from (np.linspace(0, support, count + 1) for count in sorted(allowed))
-    if kernel.bins is None:
-        for first in np.geomspace(supports[-1] / 16, max(min(lags.shortest, supports[-1] / 100), lags.step), 3):
-            count = min(most, 1 + int(np.ceil(np.log(supports[-1] / first) / np.log(1.6))))
-            if count > 1 and first >= lags.step:
-                yield _widening(first, supports[-1], count)
+        # On a grid of times, a bump narrower than a step would make ℓ grow without bound.
+        allowed = [count for count in counts if count <= max(support / lags.step, counts[0])]
+        yield [_smooth(np.linspace(0, support, _FINE_BINS + 1), count) for count in allowed]
+    first = max(min(lags.shortest, supports[-1] / 100), lags.step)
+    if first < supports[-1] / _FINE_BINS:
+        edges = first * np.expm1(np.linspace(0, np.log1p(supports[-1] / first), _FINE_BINS + 1))
+        yield [_smooth(edges, count) for count in counts if count <= max(np.log(edges[-1] / first) * 2, counts[0])]
+
+
+def _smooth(edges: np.ndarray, count: int) -> Histogram:
+    """With a basis of cubic B-splines, whose knots are evenly spread among the edges."""
+    knots, places = (
+        np.pad(np.linspace(0, 1, count - 2), 3, "edge"),
+        (np.arange(len(edges) - 1) + 0.5) / (len(edges) - 1),
+    )
+    masses = BSpline.design_matrix(places, knots, 3).toarray().T * np.diff(edges)
+    return Histogram(edges, masses / masses.sum(1, keepdims=True))
+
+
+def _padded(layout: Histogram, components: int, bins: int) -> Histogram:
+    """Empty bins and components bring every layout to one shape, so that they share compiled code."""
+    basis = np.eye(len(layout.edges) - 1) if layout.basis is None else layout.basis
+    extra = components - basis.shape[0], bins - basis.shape[1]
+    return Histogram(np.pad(layout.edges, (0, extra[1]), "edge"), np.pad(basis, np.c_[(0, 0), extra]))
 
 
 def _widening(first: float, last: float, count: int) -> np.ndarray:
@@ -128,8 +156,8 @@ def _reach(z_scores: np.ndarray, chance: float) -> np.ndarray:
     return reach
 
 
-def _problem(events: Events, edges: Array, held: Constraints) -> tuple[SearchSpace, Subproblem, Array]:
-    space = SearchSpace.of(Histogram(edges), events)
+def _problem(events: Events, kernel: Histogram, held: Constraints) -> tuple[SearchSpace, Subproblem, Array]:
+    space = SearchSpace.of(kernel, events)
     shares = starting_shares(events, space)
     return space, subproblem_of(events, Tiling.of(events, shares.shape[1]), space, space.span, held), shares
 
@@ -141,20 +169,22 @@ def _by_bin(space: SearchSpace, problem: Subproblem, z_scores: Array) -> Array:
 
 
 @jax.jit
-def _rough_fit(events: Events, edges: Array, held: Constraints) -> tuple[Array, Array]:
-    """ℓ less the number of weights in use, up to a constant; and each bin's z-score."""
-    space, problem, shares = _problem(events, edges, held)
+def _rough_fit(events: Events, kernel: Histogram, held: Constraints) -> tuple[Array, Array]:
+    """ℓ less a price for each weight in use, up to a constant; and each bin's z-score."""
+    space, problem, shares = _problem(events, kernel, held)
     shares, gain, _ = solve(problem, shares, jnp.array(_ROUGH_TOLERANCE), jnp.array(-jnp.inf))
     (gradient, information, _), inside = problem.curvature(shares), problem.inside(shares)
     variances = jax.vmap(jnp.diag)(jax.vmap(invert)(information, inside)[0])
     on_bound = gradient * jax.lax.rsqrt(jax.vmap(jnp.diag)(information))
-    return gain - inside.sum(), _by_bin(space, problem, jnp.where(inside, shares * jax.lax.rsqrt(variances), on_bound))
+    return gain - WORTH_A_PARAMETER * inside.sum(), _by_bin(
+        space, problem, jnp.where(inside, shares * jax.lax.rsqrt(variances), on_bound)
+    )
 
 
 @jax.jit
-def _score_test(events: Events, edges: Array, held: Constraints) -> Array:
+def _score_test(events: Events, kernel: Histogram, held: Constraints) -> Array:
     """Each bin's z-score where there is no excitation, which needs no fit."""
-    space, problem, shares = _problem(events, edges, held)
+    space, problem, shares = _problem(events, kernel, held)
     shares = shares.at[:, len(events.exposure) :].set(0)
     shares = em_update(problem, problem.project(shares))
     return _by_bin(space, problem, problem.gradient(shares) * jax.lax.rsqrt(problem.information_alone(shares)))

@@ -30,7 +30,12 @@ def checked_by_pair(decay: Any) -> Any:
             raise ValueError(f"a Histogram needs a row of 2 to {_MOST_BINS + 1:,} edges, not the shape {edges.shape}")
         rising = np.append(edges[0] >= 0, np.diff(edges) > 0) & np.isfinite(edges)
         require(rising, edges, "the Histogram's edge", "must be finite, 0 or more, and above the one before")
-        return Histogram(edges)
+        if decay.basis is None:
+            return Histogram(edges)
+        basis = np.asarray(decay.basis, float)
+        if basis.shape[1:] != (len(edges) - 1,) or not ((basis >= 0).all() and np.allclose(basis.sum(1), 1, atol=1e-4)):
+            raise ValueError(f"a Histogram's basis needs rows of {len(edges) - 1} shares, 0 or more, that sum to 1")
+        return Histogram(edges, basis)
     if not (isinstance(decay, PerPair) or is_matrix(decay)):
         return None
     rows = decay.decays if isinstance(decay, PerPair) else decay

@@ -107,10 +107,11 @@ def _densities(space: SearchSpace, position: Array, lags: Array, pair: Array) ->
     decays, weights = mixture_of(space.kernel_at(position))
     if isinstance(decays, Histogram):
         edges, lags = decays.edges, lags[:, None]
-        return ((lags > edges[:-1]) | ((lags == 0) & (edges[:-1] == 0))) * (lags <= edges[1:]) * decays.heights()
-    decays = decays[pair][None] if isinstance(space.kernel, PerPair) else decays
-    terms = (lags[:, None] >= 0) * decays * jnp.exp(-decays * jnp.maximum(lags, 0)[:, None])
-    return terms if weights is None else jnp.matmul(terms, weights[:, None], precision=EXACT)
+        terms = ((lags > edges[:-1]) | ((lags == 0) & (edges[:-1] == 0))) * (lags <= edges[1:]) * decays.heights()
+    else:
+        decays = decays[pair][None] if isinstance(space.kernel, PerPair) else decays
+        terms = (lags[:, None] >= 0) * decays * jnp.exp(-decays * jnp.maximum(lags, 0)[:, None])
+    return terms if weights is None else jnp.matmul(terms, jnp.atleast_2d(weights).T, precision=EXACT)
 
 
 @jax.jit

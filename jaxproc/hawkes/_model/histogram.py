@@ -26,7 +26,7 @@ class FreeForm(NamedTuple):
 
     Attributes:
         support: The longest lag, in the events' time unit. None chooses it from the data.
-        bins: How many equal bins. None chooses the bins from the data.
+        bins: How many equal bins. None fits a smooth curve, as fine as the data allow.
     """
 
     support: float | None = None
@@ -36,10 +36,12 @@ class FreeForm(NamedTuple):
 class Histogram(NamedTuple):
     """Bins of lags, in place of β·exp(−βt). The adjacency is then (bins, types, types): the children in each bin.
 
-    It takes events with types and sizes, but no marks, places or mesh. The edges have no derivative.
+    It takes events with types and sizes, but no marks, places or mesh. Its own fields have no derivative.
 
     Attributes:
         edges: (bins + 1,) increasing lags, from 0 or more. A bin holds its upper edge, and not its lower one.
+        basis: (components, bins) shapes, such as smooth bumps, whose rows are 0 or more and sum to 1. The adjacency
+            then has a matrix for each, and not for each bin.
 
     Examples:
         >>> import numpy as np
@@ -50,6 +52,17 @@ class Histogram(NamedTuple):
     """
 
     edges: Any
+    basis: Any = None
+
+    def mean_lags(self) -> Float[Array, " components"]:
+        """Where each adjacency matrix acts.
+
+        Returns:
+            The middle of each bin, or the mean lag of each row of the basis.
+        """
+        edges = jnp.asarray(self.edges)
+        middles = (edges[:-1] + edges[1:]) / 2
+        return middles if self.basis is None else (jnp.asarray(self.basis) * middles).sum(1)
 
     def heights(self) -> Float[Array, " bins"]:
         """The kernel in each bin, for one child.
@@ -77,7 +90,24 @@ class Histogram(NamedTuple):
         Returns:
             The histogram with those edges.
         """
-        return Histogram(jnp.asarray(coordinates))
+        return Histogram(jnp.asarray(coordinates), self.basis)
+
+
+def count_components(kernel: Histogram, n_edges: int) -> int:
+    return n_edges - 1 if kernel.basis is None else len(kernel.basis)
+
+
+def by_bin(kernel: Histogram, adjacency: Float[Array, "components types types"]) -> tuple[Array, Histogram]:
+    """An adjacency matrix for each bin, and the histogram without its basis. The functions below take that form."""
+    edges = jax.lax.stop_gradient(jnp.asarray(kernel.edges, adjacency.dtype))
+    if edges.ndim != 1 or len(edges) < 2:
+        raise ValueError(f"a Histogram needs a row of two or more edges, not the shape {edges.shape}")
+    if kernel.basis is None:
+        return adjacency, Histogram(edges)
+    basis = jax.lax.stop_gradient(jnp.asarray(kernel.basis, adjacency.dtype))
+    if basis.shape[1:] != (len(edges) - 1,):
+        raise ValueError(f"a Histogram has {len(edges) - 1} bins, but its basis has shape {basis.shape}")
+    return jnp.einsum("kb,kuv->buv", basis, adjacency, precision=EXACT), Histogram(edges)
 
 
 def require_binnable(events: Events) -> None:

@@ -196,7 +196,9 @@ def _search(params: AnyParams, events: Events) -> tuple[Callable[..., Links[Arra
 def _pair_probabilities(params: AnyParams, events: Events) -> tuple[Meetings, Callable[[Tile, Tile], Array]]:
     """The tiles, and a function from two of them to their block of P."""
     per_rate = events.mask * density_of(params, events) / jnp.where(events.mask, intensities(params, events), 1)
-    expanded, events = align_in_space(params, events) if isinstance(params, SpaceTimeParams) else align(params, events)
+    expanded, events = (
+        align_in_space(params, events) if isinstance(params, SpaceTimeParams) else align(*in_time_alone(params, events))
+    )
 
     def block(children: Tile, parents: Tile) -> Array:
         if isinstance(expanded, SpaceTimeParams):

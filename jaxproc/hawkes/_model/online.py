@@ -379,7 +379,7 @@ def _advance(
         raise ValueError(f"time must be one number, but has shape {time.high.shape}")
     params, clock = _suited(params, state, background is not None), _clock(time, state)
     lag = clock.since(Clock(*state.time))
-    sums = State(state.earlier, state.total).after(lag.decay_factor(params.decay), lag.tied)
+    sums = State(state.earlier, state.total).after(lag.decay_factor(params.decay), lag.tied[None])
     children = (-jnp.expm1(-params.decay * lag.time)[:, None] * _owed(params, state, state.total)).sum()
     immigrants = state.mark_mass * (params.baseline.sum() * lag.time if background is None else background)
     new = state._replace(time=ExactTimes(*clock[:2]), total=sums.total, earlier=sums.earlier)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxproc.hawkes._model.events import Events
-from jaxproc.hawkes._model.histogram import Histogram
+from jaxproc.hawkes._model.histogram import Histogram, by_bin, count_components
 
 MOST_TYPES_PER_PAIR = 20
 """A decay for each pair makes types² components, each with a matrix of its own."""
@@ -38,10 +38,11 @@ class Params[Values](NamedTuple):
 
         Returns:
             Arrays of shape (types, cells), (components, types, types) and (components,). A decay for each pair
-            becomes a component for each, and a `Histogram` stays one.
+            becomes a component for each, and a `Histogram` stays, with a matrix for each bin.
         """
         bins = self.decay if isinstance(self.decay, Histogram) else None
-        baseline, adjacency, decay = map(jnp.asarray, (*self[:2], self.decay if bins is None else bins.heights()))
+        decays = self.decay if bins is None else np.ones(count_components(bins, len(bins.edges)), dtype)
+        baseline, adjacency, decay = map(jnp.asarray, (*self[:2], decays))
         components, single = decay.size, n_types == 1
         square = (n_types, n_types)
         if decay.shape == adjacency.shape == square:
@@ -63,13 +64,9 @@ class Params[Values](NamedTuple):
                 f"{n_cells} baseline cells (see n_types and with_schedule)"
             )
         baseline = baseline[:, None] if baseline.ndim == 1 else baseline
-        edges = None if bins is None else jax.lax.stop_gradient(jnp.asarray(bins.edges, dtype))
-        expanded: Any = decay.reshape(components).astype(dtype) if bins is None else Histogram(edges)
-        return Params(
-            jnp.broadcast_to(baseline, (n_types, n_cells)).astype(dtype),
-            adjacency.reshape(components, *square).astype(dtype),
-            expanded,
-        )
+        adjacency = adjacency.reshape(components, *square).astype(dtype)
+        kernel: Any = (adjacency, decay.reshape(components).astype(dtype)) if bins is None else by_bin(bins, adjacency)
+        return Params(jnp.broadcast_to(baseline, (n_types, n_cells)).astype(dtype), *kernel)
 
 
 def require_few_types(n_types: int) -> None:

@@ -111,7 +111,7 @@ def both_known(children: Places, parents: Places) -> Array:
 def in_time_alone(params: AnyParams, events: Events, whole_plane: bool = False) -> tuple[Params, Events]:
     """The process summed over the region: productivity, and the share of children that stay inside, become sizes."""
     if not isinstance(params, SpaceTimeParams):
-        return params, events
+        return as_exponentials(params), events
     require_suited(params, events)
     places, factors = events.places, productivities(params, events.magnitudes, events.places)
     if is_spatial(params) and places is not None and places.boundary is not None and not whole_plane:
@@ -124,12 +124,9 @@ def align_in_space(params: AnyParams, events: Events) -> tuple[SpaceTimeParams, 
     """As `align`, but a triggering kernel stays whole, with the adjacency matrices that it has."""
     params = SpaceTimeParams(*params)
     dtype, decay = jnp.result_type(events.dtype, *jax.tree.leaves(params)), params.decay
-    if isinstance(decay, TriggeringKernel):
+    if isinstance(decay, TriggeringKernel | Histogram):
         decay = jnp.ones(count_adjacencies(decay, len(decay.coordinates())))
-    if isinstance(decay, Histogram):
-        params = params._replace(decay=(decay := Histogram(jnp.asarray(decay.edges))))
-    decay = jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), decay)
-    (baseline, adjacency, _), events = align(Params(*params[:2], decay), events)
+    (baseline, adjacency, _), events = align(Params(*params[:2], jnp.asarray(decay, dtype)), events)
     return jax.tree.map(
         lambda leaf: jnp.asarray(leaf, dtype), params._replace(baseline=baseline, adjacency=adjacency)
     ), events

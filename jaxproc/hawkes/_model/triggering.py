@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxproc._core.model_files.schema import Schema, Schemas, stored
-from jaxproc.hawkes._model.histogram import FreeForm, Histogram
+from jaxproc.hawkes._model.histogram import FreeForm, Histogram, count_components
 from jaxproc.hawkes._model.params import Params, require_few_types
 
 # The power law's decays, times its scale, fall from e³ in steps of e^0.75.
@@ -342,7 +342,7 @@ def _gamma_quadrature(shape: Array, terms: int) -> tuple[Array, Array]:
 KERNEL_SCHEMAS: Schemas = {
     "Exponentials": Schema(Exponentials, stored("decays")),
     "FreeForm": Schema(FreeForm, stored("support bins")),
-    "Histogram": Schema(Histogram, stored("edges")),
+    "Histogram": Schema(Histogram, stored("edges basis")),
     "PerPair": Schema(PerPair, stored("decays")),
     "PowerLaw": Schema(PowerLaw, stored("scale exponent")),
     "TaperedPowerLaw": Schema(TaperedPowerLaw, stored("scale exponent taper")),
@@ -380,7 +380,7 @@ def for_types(kernel: PerPair, n_types: int) -> PerPair:
 
 def count_adjacencies(kernel: AnyKernel, n_coordinates: int) -> int:
     if isinstance(kernel, Histogram | PerPair):
-        return n_coordinates - 1 if isinstance(kernel, Histogram) else 1
+        return count_components(kernel, n_coordinates) if isinstance(kernel, Histogram) else 1
     return _count_adjacencies(jax.tree.structure(jax.tree.map(lambda _: None, kernel)), n_coordinates)
 
 
@@ -391,9 +391,11 @@ def _count_adjacencies(kernel: jax.tree_util.PyTreeDef, n_coordinates: int) -> i
 
 
 def mixture_of(decay: TriggeringKernel | ArrayLike) -> tuple[Array, Array | None]:
-    """Of bare decays, or of a kernel whose parameters are all given. A histogram stands for its own components."""
+    """Of bare decays, or of a kernel whose parameters are all given. A histogram gives its bins and its basis."""
     if isinstance(decay, Histogram):
-        return cast(Array, decay), None
+        return cast(Array, Histogram(jnp.asarray(decay.edges))), None if decay.basis is None else jnp.asarray(
+            decay.basis
+        )
     if isinstance(decay, TriggeringKernel):
         return decay.mixture(jax.tree.leaves(decay.coordinates()))
     return jnp.asarray(decay).ravel(), None

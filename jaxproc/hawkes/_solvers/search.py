@@ -55,7 +55,7 @@ class SearchSpace:
     span: Float[Array, " coordinates"]
     """0 for a coordinate that is held."""
     kernel: TriggeringKernel
-    """With None for every parameter, so that it has no leaves."""
+    """With None for every parameter, so that it has no leaves. A histogram keeps its basis."""
     learned: tuple[int, ...] = field(metadata={"static": True})
     blur: Blur | None = field(default=None, kw_only=True)
     """For rounded times. `estimates` has the true kernel, and `params` the one that spread times show."""
@@ -63,8 +63,8 @@ class SearchSpace:
     @classmethod
     def of(cls, kernel: AnyKernel, events: Events, blur: Blur | None = None) -> SearchSpace:
         if isinstance(kernel, Histogram):  # it has nothing to search, and its bins show whatever blur there is
-            edges, bare = jnp.asarray(kernel.edges, events.dtype), cast(TriggeringKernel, Histogram(None))
-            return cls(edges, jnp.zeros_like(edges), bare, ())
+            edges, basis = (None if each is None else jnp.asarray(each, events.dtype) for each in kernel)
+            return cls(jnp.asarray(edges), jnp.zeros_like(edges), cast(TriggeringKernel, Histogram(None, basis)), ())
         kernel = for_types(kernel, events.n_types) if isinstance(kernel, PerPair) else kernel
         slowest, fastest = _useful_decays(events)
         if blur is not None:

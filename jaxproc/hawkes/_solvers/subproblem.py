@@ -193,13 +193,13 @@ def subproblem_of(events: Events, tiling: Tiling, space: SearchSpace, position: 
 def mix(mixing: Array | None, by_component: Array) -> Array:
     """(rows, components, types) to (rows, adjacencies·types)."""
     if mixing is not None:
-        by_component = jnp.einsum("gk,ikv->igv", mixing[None], by_component, precision=EXACT)
+        by_component = jnp.einsum("gk,ikv->igv", jnp.atleast_2d(mixing), by_component, precision=EXACT)
     return by_component.reshape(len(by_component), -1)
 
 
 def mixed_masses(decays: Array, mixing: Array | None, events: Events) -> Float[Array, "types adjacencies*types"]:
     if isinstance(decays, Histogram):
-        return mix(None, bin_masses(decays, events).swapaxes(0, 1))
+        return mix(mixing, bin_masses(decays, events).swapaxes(0, 1))
     return mix(mixing, jax.lax.map(lambda decay: offspring_mass(decay, events), decays).swapaxes(0, 1))
 
 
