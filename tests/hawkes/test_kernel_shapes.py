@@ -12,6 +12,7 @@ import jaxproc
 from jaxproc import hawkes, plots
 from jaxproc.hawkes._model.clock import Clock
 from jaxproc.hawkes._model.events import Closures
+from jaxproc.hawkes._model.per_pair import pair_sums
 from jaxproc.reference import hawkes as reference
 from jaxproc.reference import triggering
 from tests.hawkes.data import random_rows
@@ -69,6 +70,7 @@ def test_the_kernels_match_the_reference_with_history_ties_and_closures(rng, tru
     assert_close(hawkes.residuals(params, events, np.zeros(150, np.float32)), excited, 2e-5)
     chances = scored[:, None] * triggering.h_matrix(truth, exact) / triggering.intensities(truth, exact)[:, None]
     assert_close(hawkes.top_parents(params, events).probability[:, 0], chances.max(1), 2e-5)
+    assert_close(hawkes.h_matrix(params, events), scored[:, None] * triggering.h_matrix(truth, exact), 2e-5)
     parents = np.asarray(hawkes.decluster(jax.random.key(0), params, events))
     assert (chances[np.arange(150), parents][parents >= 0] > 0).all()
     assert abs((parents >= 0).sum() - chances.sum()) < 20
@@ -139,6 +141,14 @@ def test_each_pair_learns_its_decay_with_errors_from_the_hessian(by_pair):
     covariance = np.linalg.inv((once[:, None] + once - twice - likelihood(best)) / 1e-6)
     assert slopes @ covariance @ slopes / 2 < 1e-3
     np.testing.assert_allclose(np.hstack([e[1] for e in errors]), np.exp(best) * np.diag(covariance) ** 0.5, rtol=0.01)
+
+
+def test_the_sums_of_few_events_have_slopes_under_vmap():
+    """The native loop and the blocked scan, which gives its derivative, must agree on where the batch lies."""
+    events, decays = hawkes.as_events([1.0, 2.0], [0, 1]), np.ones((2, 2), np.float32)
+    assert_close(
+        jax.jvp(lambda decays: pair_sums(decays, events), (decays,), (decays,))[0][1], np.r_[1 / np.e, 0], 1e-6
+    )
 
 
 def test_a_free_form_finds_a_late_peak_and_no_more(free_form):

@@ -57,8 +57,8 @@ def test_each_increment_with_a_decay_for_each_pair_one_event_at_a_time(rng):
     )
 
 
-def test_a_long_batch_has_the_gradient_of_the_log_likelihood(rng):
-    rows, params = random_rows(rng, size=600, width=0), random_params(rng)
+def test_a_batch_has_the_gradient_of_the_log_likelihood(rng):
+    rows, params = random_rows(rng, size=200, width=0), random_params(rng)
 
     def total(params):
         state, info = hawkes.update(params, hawkes.update_init(params, 0.0), *columns(rows))

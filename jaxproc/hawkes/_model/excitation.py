@@ -136,7 +136,8 @@ def _without_marks(decay: Array, past: Past, clock: Clock, sources: Sources) -> 
 
 def _blocked_sums(decay: Array, past: Past, clock: Clock, sources: Sources) -> tuple[Past, Array]:
     now, sums = decayed_sums(decay, past, clock, sources, lambda source: State.of_event(_one_hot(source, past.state)))
-    return now, sums.earlier
+    # Under `vmap` a reshape puts the batch first, as the native loop does. JAX needs the two to agree.
+    return now, sums.earlier.ravel().reshape(sums.earlier.shape)
 
 
 def _through_sparse_marks(decay: Array, events: Events, marks: SparseMarks) -> Array:

@@ -25,7 +25,7 @@ from jaxproc.hawkes._model.excitation import excitation, excitation_through_sums
 from jaxproc.hawkes._model.histogram import Histogram, bin_masses, binned_excitation, density_at, require_binnable
 from jaxproc.hawkes._model.marks import Marks, gram
 from jaxproc.hawkes._model.pairs import Meetings, Tile, relative_effects, relative_sums
-from jaxproc.hawkes._model.params import Params, align
+from jaxproc.hawkes._model.params import Params, align, align_for_pairs
 from jaxproc.hawkes._model.space import AnyParams, SpaceTimeParams, align_in_space, in_time_alone, is_spatial
 
 
@@ -96,7 +96,7 @@ def h_matrix(params: AnyParams, events: Events) -> Float[Array, "n n"]:
     """
     if is_spatial(params):
         return _h_matrix_in_space(*align_in_space(params, replace(events, pairs=None)))
-    params, events = align(*in_time_alone(params, events))
+    params, events = align_for_pairs(*in_time_alone(params, events))
     return pair_excitation(params, events, jnp.s_[:], jnp.s_[:]) * gram(events.marks)
 
 
@@ -132,7 +132,7 @@ def responsibilities(params: AnyParams, events: Events) -> Float[Array, "n n"]:
 
 
 def pair_excitation(params: Params[Array], events: Events, children: Array | slice, parents: Array | slice) -> Array:
-    """A block of h without the marks' inner products, for expanded parameters."""
+    """A block of h without the marks' inner products, for parameters from `align` or `align_for_pairs`."""
     lag = events.clock.at(children).at(jnp.s_[:, None]).since(events.clock.at(parents))
 
     def component(decay: Array, adjacency: Array) -> Array:
@@ -144,6 +144,9 @@ def pair_excitation(params: Params[Array], events: Events, children: Array | sli
         block = density_at(
             params.decay, params.adjacency, lag.time, events.types[children, None], events.types[parents]
         )
+    elif params.decay.ndim == 2:
+        adjacency, decay = (matrix[events.types[children, None], events.types[parents]] for matrix in params[1:])
+        block = adjacency * decay * lag.strict_decay_factor(decay)
     else:
         block = sum_over_components(component, params)
     return jnp.where(events.mask[children, None], block * sizes, 0)

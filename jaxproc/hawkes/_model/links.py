@@ -31,7 +31,7 @@ from jaxproc.hawkes._model.likelihood import (
 )
 from jaxproc.hawkes._model.marks import inner_products, norms
 from jaxproc.hawkes._model.pairs import TILE, Meetings, Tile
-from jaxproc.hawkes._model.params import Params, align
+from jaxproc.hawkes._model.params import Params, align, align_for_pairs
 from jaxproc.hawkes._model.space import AnyParams, SpaceTimeParams, align_in_space, in_time_alone, is_spatial
 
 _ROUNDING_SLACK = 1e-3
@@ -197,7 +197,9 @@ def _pair_probabilities(params: AnyParams, events: Events) -> tuple[Meetings, Ca
     """The tiles, and a function from two of them to their block of P."""
     per_rate = events.mask * density_of(params, events) / jnp.where(events.mask, intensities(params, events), 1)
     expanded, events = (
-        align_in_space(params, events) if isinstance(params, SpaceTimeParams) else align(*in_time_alone(params, events))
+        align_in_space(params, events)
+        if isinstance(params, SpaceTimeParams)
+        else align_for_pairs(*in_time_alone(params, events))
     )
 
     def block(children: Tile, parents: Tile) -> Array:

@@ -82,3 +82,11 @@ def align(params: Params, events: Events) -> tuple[Params[Array], Events]:
     dtype = jnp.result_type(events.dtype, *jax.tree.leaves(params))
     events = jax.tree.map(lambda leaf: leaf.astype(dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf, events)
     return params.expand(events.n_types, len(events.exposure), dtype), events
+
+
+def align_for_pairs(params: Params, events: Events) -> tuple[Params[Array], Events]:
+    """As `align`, but decays by pair of types stay a matrix, since a pair of events needs only one of them."""
+    (baseline, adjacency, decay), events = align(params, events)
+    if not isinstance(decay, Histogram) and jnp.asarray(params.decay).ndim == 2:
+        adjacency, decay = adjacency.sum(0), decay.reshape(adjacency.shape[1:])
+    return Params(baseline, adjacency, decay), events
