@@ -53,10 +53,10 @@ def triggering_kernel(
         if edges is not None:
             at, curves = np.repeat(edges, 2)[1:-1], [np.repeat(curve, 2) for curve in curves]
         (line,) = ax.plot(at, curves[0], linewidth=1.5, label=f"{shown(names[column], 20)} → {shown(names[row], 20)}")
-        ax.fill_between(at, *curves[1:], color=line.get_color(), alpha=0.2, linewidth=0)
+        ax.fill_between(at, curves[1], curves[2], color=line.get_color(), alpha=0.2, linewidth=0)
         ends.append(at.max())
     if log is None:
-        log = lags is None and strengths.any() and max(ends) > _WIDEST_LINEAR * min(starts)
+        log = bool(lags is None and strengths.any() and max(ends) > _WIDEST_LINEAR * min(starts))
     if log:
         ax.set(xscale="log", yscale="log")
     else:

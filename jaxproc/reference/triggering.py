@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 
 from jaxproc.reference.hawkes import Events, mark_measure
 
+type Types = int | np.ndarray
+
 
 class PerPair(NamedTuple):
     """μ (types,), and A and β as [target, source]."""
@@ -19,11 +21,11 @@ class PerPair(NamedTuple):
     adjacency: np.ndarray
     decay: np.ndarray
 
-    def kernel(self, lags: np.ndarray, targets: ArrayLike, sources: ArrayLike) -> np.ndarray:
+    def kernel(self, lags: np.ndarray, targets: Types, sources: Types) -> np.ndarray:
         mass, decay = self.adjacency[targets, sources], self.decay[targets, sources]
         return np.where(lags > 0, mass * decay * np.exp(-decay * np.maximum(lags, 0)), 0)
 
-    def integral(self, lags: np.ndarray, targets: ArrayLike, sources: ArrayLike) -> np.ndarray:
+    def integral(self, lags: np.ndarray, targets: Types, sources: Types) -> np.ndarray:
         return self.adjacency[targets, sources] * (1 - np.exp(-self.decay[targets, sources] * np.maximum(lags, 0)))
 
     def draw_lags(self, rng: np.random.Generator, target: int, source: int, count: int) -> np.ndarray:
@@ -37,13 +39,13 @@ class Histogram(NamedTuple):
     adjacency: np.ndarray
     edges: np.ndarray
 
-    def kernel(self, lags: np.ndarray, targets: ArrayLike, sources: ArrayLike) -> np.ndarray:
+    def kernel(self, lags: np.ndarray, targets: Types, sources: Types) -> np.ndarray:
         bins = zip(self.adjacency, self.edges, self.edges[1:], strict=False)
         return np.sum(
             [A[targets, sources] * ((low < lags) & (lags <= high)) / (high - low) for A, low, high in bins], 0
         )
 
-    def integral(self, lags: np.ndarray, targets: ArrayLike, sources: ArrayLike) -> np.ndarray:
+    def integral(self, lags: np.ndarray, targets: Types, sources: Types) -> np.ndarray:
         bins = zip(self.adjacency, self.edges, self.edges[1:], strict=False)
         return np.sum([A[targets, sources] * np.clip((lags - low) / (high - low), 0, 1) for A, low, high in bins], 0)
 

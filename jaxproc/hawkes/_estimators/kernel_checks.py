@@ -48,7 +48,7 @@ def checked_by_pair(decay: Any) -> Any:
     return PerPair(np.where(np.isnan(decays), None, decays).tolist())  # type: ignore[call-overload]
 
 
-def _is_number(value: object) -> bool:
+def _is_number(value: Any) -> bool:
     return np.ndim(value) == 0 and np.asarray(value).dtype.kind in "iuf"
 
 

@@ -7,12 +7,13 @@ The past enters only through the sums of `recurrence.py`, one for each exponenti
 An event adds log λᵢ to ℓ, less the intensity's integral since the event before it.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpy.typing as npt
+from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxproc._core.arrays.chunks import scan_chunks
@@ -87,11 +88,11 @@ def exact_times(times: Instants) -> ExactTimes:
     if isinstance(times, ExactTimes):
         return times
     traced = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(times))
-    times = jnp.asarray(times) if traced else np.asarray(times)
-    if not (jnp.issubdtype(times.dtype, jnp.floating) or times.dtype.kind in "iu"):
-        raise TypeError(f"times must be numbers in the parameters' time unit, not {times.dtype}")
+    values: Any = jnp.asarray(times) if traced else np.asarray(times)
+    if not (jnp.issubdtype(values.dtype, jnp.floating) or values.dtype.kind in "iu"):
+        raise TypeError(f"times must be numbers in the parameters' time unit, not {values.dtype}")
     with np.errstate(invalid="ignore"):
-        return ExactTimes(*high_and_low(times, jnp.result_type(float)))
+        return ExactTimes(*high_and_low(values, jnp.result_type(float)))
 
 
 def update_init(
@@ -295,7 +296,7 @@ def _update(
             "Their width is that of the history or the mark_moment that update_init was given"
         )
 
-    def column(name: str, values: Array | None, default: ArrayLike, dtype: npt.DTypeLike) -> Array:
+    def column(name: str, values: Array | None, default: ArrayLike, dtype: DTypeLike) -> Array:
         if values is not None and values.shape not in ((), shape):
             raise ValueError(f"{name} has shape {values.shape}, but times has shape {shape}")
         return jnp.broadcast_to(default if values is None else values, shape).astype(dtype).ravel()
@@ -391,7 +392,7 @@ def _advance(
 @jax.jit
 def _intensity_after(params: Params, state: UpdateState, times: ExactTimes, baseline: Array | None) -> Array:
     params = _suited(params, state, baseline is not None)
-    lag = _clock(times, state).at((..., None)).since(Clock(*state.time))
+    lag = jax.tree.map(lambda word: word[..., None], _clock(times, state)).since(Clock(*state.time))
     factors = params.decay * lag.decay_factor(params.decay)
     earlier, total = (
         jnp.matmul(factors, _owed(params, state, sums), precision=EXACT) for sums in (state.earlier, state.total)

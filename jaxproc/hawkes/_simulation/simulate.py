@@ -187,7 +187,7 @@ def _cascade(
         raise ValueError(f"the pool has {len(pool.acceptance)} types, but the baseline has {n_types}")
     if steps is None and n_cells > 1:
         raise ValueError("the baseline has cells, so steps must say where each applies")
-    edges, cells, factors, closed = steps or Steps([0, duration], [0])
+    edges, cells, factors, closed = steps or Steps(jnp.array([0, duration], dtype), [0])
     edges = jnp.minimum(jnp.asarray(edges, dtype), jnp.asarray(duration, dtype)).at[-1].set(duration)
     params, block = (
         as_exponentials(Params(*params[:3])).expand(n_types, n_cells, dtype),

@@ -81,7 +81,7 @@ class PairSearch(NamedTuple):
 
     @classmethod
     def start(cls, space: SearchSpace) -> PairSearch:
-        zeros = jnp.zeros_like(space.kernel_at(space.span))
+        zeros = jnp.zeros_like(cast(Array, space.kernel_at(space.span)))
         ones = jnp.ones_like(zeros[0])
         best = Trial(zeros, -jnp.inf * ones, zeros)
         grid = _intervals(space) + 1, jnp.array(False), zeros, zeros > 0, zeros, zeros

@@ -63,8 +63,9 @@ class SearchSpace:
     @classmethod
     def of(cls, kernel: AnyKernel, events: Events, blur: Blur | None = None) -> SearchSpace:
         if isinstance(kernel, Histogram):  # it has nothing to search, and its bins show whatever blur there is
-            edges, basis = (None if each is None else jnp.asarray(each, events.dtype) for each in kernel)
-            return cls(jnp.asarray(edges), jnp.zeros_like(edges), cast(TriggeringKernel, Histogram(None, basis)), ())
+            edges = jnp.asarray(kernel.edges, events.dtype)
+            basis = None if kernel.basis is None else jnp.asarray(kernel.basis, events.dtype)
+            return cls(edges, jnp.zeros_like(edges), cast(TriggeringKernel, Histogram(None, basis)), ())
         kernel = for_types(kernel, events.n_types) if isinstance(kernel, PerPair) else kernel
         slowest, fastest = _useful_decays(events)
         if blur is not None:
