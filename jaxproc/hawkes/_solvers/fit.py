@@ -67,6 +67,14 @@ class FitState(NamedTuple):
         position, span = self.best.position, self.space.span
         return (span > 0) & ((position <= 0) | (position >= span))
 
+    @property
+    def n_kernel_parameters(self) -> int:
+        """How many the fit learned. Host side. Pairs that show no excitation share one decay."""
+        if not isinstance(self.search, PairSearch):
+            return len(self.space.learned)
+        shown = np.asarray(self.search.shown).ravel()[list(self.space.learned)]
+        return int(shown.sum()) + (not shown.all())
+
 
 class FitInfo(NamedTuple):
     """What `fit_step` reports.
