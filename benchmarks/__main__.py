@@ -13,6 +13,7 @@ from benchmarks import (
     forecast_cases,
     graphgru_cases,
     hawkes_cases,
+    kernel_cases,
     mesh_cases,
     report,
     space_cases,
@@ -41,6 +42,7 @@ def main() -> None:
         for module in (
             hawkes_cases,
             clock_cases,
+            kernel_cases,
             space_cases,
             fm_cases,
             fm_fit_cases,

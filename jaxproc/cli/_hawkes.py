@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxproc import RowError
 from jaxproc.cli._output import Folder, report
-from jaxproc.hawkes import HawkesProcess, PowerLaw, SpaceTimeParams
+from jaxproc.hawkes import FreeForm, HawkesProcess, PerPair, PowerLaw, SpaceTimeParams
 from jaxproc.tables import Table, aligned, read_table
 lazy from jaxproc import plots
 
@@ -28,7 +28,7 @@ def fit(options: argparse.Namespace) -> None:
     table, region = read_table(options.file, names, options.decimal, options.date_order), _region(options)
     folder = Folder(options, *_TABLES, *["forecast.csv"] * bool(options.forecast)) if options.out else None
     unix = options.time_unit is not None or options.zone is not None or options.schedule in ("day", "week")
-    model = HawkesProcess(PowerLaw() if options.power_law else options.decay, trend=options.trend, l1=options.l1)
+    model = HawkesProcess(_decay(options), trend=options.trend, l1=options.l1)
     model.set_params(schedule=None if options.schedule == "none" else options.schedule)
     model.set_params(
         taper=not options.no_taper, background_map=not options.uniform, edge_correction=not options.whole_plane
@@ -75,13 +75,19 @@ def fit(options: argparse.Namespace) -> None:
         folder.close()
 
 
+def _decay(options: argparse.Namespace) -> Any:
+    kernels = {"power_law": PowerLaw(), "per_pair": PerPair(), "free_form": FreeForm(options.support, options.bins)}
+    return next((kernel for name, kernel in kernels.items() if getattr(options, name)), options.decay)
+
+
 def _check_options(options: argparse.Namespace) -> None:
     """Before the fit, which may be long."""
     needs = {"region": ["coords"], "min_magnitude": ["magnitude", "coords", "forecast", "out"]}
+    needs |= {"support": ["free_form"], "bins": ["free_form"]}
     for name, others in needs.items():
         for other in others:
             if getattr(options, name) is not None and not getattr(options, other):
-                raise ValueError(f"--{name.replace('_', '-')} needs --{other}")
+                raise ValueError(f"--{name.replace('_', '-')} needs --{other.replace('_', '-')}")
     if options.forecast and options.sequence:
         raise ValueError("--forecast goes on from one sequence, so it cannot be used with --sequence")
 
@@ -206,13 +212,16 @@ def _parents(model: HawkesProcess, cells: dict[str, np.ndarray], numbers: np.nda
 def _influence(model: HawkesProcess) -> dict[str, np.ndarray]:
     children = model.branching_matrix_
     target, source = np.unravel_index(np.argsort(-children, None, "stable"), children.shape)
-    matrices = {"children": children, "adjacency": model.adjacency_, "standard_error": model.standard_errors_.adjacency}
+    adjacency, errors = model.adjacency_, model.standard_errors_.adjacency
+    if adjacency.ndim == 3:  # the bins of a free form
+        adjacency, errors = adjacency.sum(0), model.standard_error(lambda params: params.adjacency.sum(0))
+    matrices = {"children": children, "adjacency": adjacency, "standard_error": errors}
     ends = {"source": model.types_[source], "target": model.types_[target]}
     return ends | {name: matrix[target, source] for name, matrix in matrices.items()}
 
 
 def _plot(folder: Folder, model: HawkesProcess, names: np.ndarray | None) -> None:
-    for plot in plots.influence, plots.intensity, plots.residual_qq:
+    for plot in plots.influence, plots.intensity, plots.residual_qq, plots.triggering_kernel:
         folder.plot(plot, model)
     folder.plot(plots.linked_events, model, names=names)
     if model.region_ is not None:

@@ -123,6 +123,10 @@ def _hawkes_fit(command: argparse.ArgumentParser) -> None:
     decay = model.add_mutually_exclusive_group().add_argument
     decay("--decay", type=float, metavar="RATE", help="hold the decay at this rate, instead of learning it")
     decay("--power-law", action="store_true", help="Omori's law in place of an exponential decay")
+    decay("--per-pair", action="store_true", help="learn a decay for each pair of types")
+    decay("--free-form", action="store_true", help="learn a kernel of any shape, which may rise before it falls")
+    add("--support", type=float, metavar="LAG", help="the free form's longest lag (default: from the data)")
+    add("--bins", type=int, metavar="N", help="give the free form so many equal bins (default: a smooth curve)")
     add("--no-taper", action="store_true", help="never taper the power law")
     add("--l1", type=float, metavar="PENALTY", help="on the adjacency; 0 is the plain maximum (default: from the data)")
     add("--start", metavar="TIME", help="when observation began, written like the times (default: the first event)")

@@ -23,6 +23,7 @@ from jaxproc.hawkes._model.events import (
     TilePairs,
     make_events,
 )
+from jaxproc.hawkes._model.histogram import FreeForm, Histogram
 from jaxproc.hawkes._model.likelihood import compensator, h_matrix, intensities, log_likelihood, responsibilities
 from jaxproc.hawkes._model.links import (
     Links,
@@ -34,11 +35,21 @@ from jaxproc.hawkes._model.links import (
     top_parents,
 )
 from jaxproc.hawkes._model.marks import cosine_marks
+from jaxproc.hawkes._model.online import (
+    ExactTimes,
+    UpdateInfo,
+    UpdateState,
+    advance,
+    exact_times,
+    intensity_after,
+    update,
+    update_init,
+)
 from jaxproc.hawkes._model.pairs import pairwise_sums
 from jaxproc.hawkes._model.params import Params
 from jaxproc.hawkes._model.residuals import intensity_at, residuals
 from jaxproc.hawkes._model.space import SpaceTimeParams
-from jaxproc.hawkes._model.triggering import PowerLaw, TaperedPowerLaw, TriggeringKernel
+from jaxproc.hawkes._model.triggering import PerPair, PowerLaw, TaperedPowerLaw, TriggeringKernel
 from jaxproc.hawkes._simulation.mark_sampling import MarkPool
 from jaxproc.hawkes._simulation.place_sampling import GutenbergRichter, PlacePool
 from jaxproc.hawkes._simulation.simulate import Simulation, Steps, forecast_counts, simulate
@@ -48,6 +59,7 @@ from jaxproc.hawkes._solvers.fit import FitInfo, FitState, fit, fit_init, fit_st
 from jaxproc.hawkes._solvers.subproblem import Constraints
 lazy from jaxproc.hawkes._data.encoder import MarkEncoder
 lazy from jaxproc.hawkes._estimators.figures import Estimate
+lazy from jaxproc.hawkes._estimators.kernel_curves import KernelCurve
 lazy from jaxproc.hawkes._estimators.process import HawkesProcess
 
 Events.host = EventsOnHost()
@@ -59,17 +71,22 @@ __all__ = [
     "EMInfo",
     "Estimate",
     "Events",
+    "ExactTimes",
     "FitInfo",
     "FitState",
     "Forecast",
     "ForecastMap",
+    "FreeForm",
     "GutenbergRichter",
     "HawkesProcess",
+    "Histogram",
+    "KernelCurve",
     "Links",
     "MarkEncoder",
     "MarkPool",
     "Modulation",
     "Params",
+    "PerPair",
     "Periodic",
     "Piecewise",
     "PlacePool",
@@ -84,6 +101,9 @@ __all__ = [
     "TaperedPowerLaw",
     "TilePairs",
     "TriggeringKernel",
+    "UpdateInfo",
+    "UpdateState",
+    "advance",
     "as_events",
     "background_probabilities",
     "branching_matrix",
@@ -93,6 +113,7 @@ __all__ = [
     "covariance",
     "decluster",
     "em_step",
+    "exact_times",
     "fit",
     "fit_init",
     "fit_step",
@@ -101,6 +122,7 @@ __all__ = [
     "h_matrix",
     "init_params",
     "intensities",
+    "intensity_after",
     "intensity_at",
     "log_likelihood",
     "make_events",
@@ -116,4 +138,6 @@ __all__ = [
     "spectral_radius",
     "top_links",
     "top_parents",
+    "update",
+    "update_init",
 ]

@@ -367,3 +367,32 @@ def test_the_command_line(weather, rng, tmp_path, capsys):
         times.rename("day").to_csv(tmp_path / "events.csv", index=False)
         assert command(*options)["closed_hours"] == ["every day 16:00 to 09:30", "Saturdays and Sundays"]
     assert command("--schedule", "none", "--l1", 0)["spectral_radius"] > 0.9
+
+
+@pytest.mark.parametrize(("option", "shape"), [("--per-pair", (2, 2)), ("--free-form --support 4 --bins 4", (4, 2, 2))])
+def test_the_command_fits_a_shape_for_each_pair(option, shape, rng, tmp_path, capsys):
+    pd.DataFrame(rare_types(rng, 0.5, n_types=2)).to_csv(tmp_path / "events.csv", index=False)
+    options = "--time", "time", "--type", "type", "--json", "--out", str(tmp_path), *option.split()
+    assert main(["hawkes", "fit", str(tmp_path / "events.csv"), *options]) == 0
+    assert np.shape(json.loads(capsys.readouterr().out)["adjacency"]) == shape
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "influence.csv").children, [0.5, 0.5, 0, 0], atol=0.1)
+    assert (tmp_path / "triggering_kernel.png").exists()
+
+
+def test_a_mesh_gives_one_devices_fit(mesh, rng):
+    """With closed hours, a cycle and shrinkage at once."""
+    times, types = cascade(
+        rng,
+        60,
+        120,
+        0.5,
+        0.01,
+        lambda days: 1 + 0.8 * np.sin(20 * np.pi * days),
+        clocks.in_market_hours,
+        np.full(8, 1 / 8),
+    )
+    alone, split = (
+        fitted({"time": dated(times), "type": types}, {"mesh": each, "decay": 100.0}) for each in (None, mesh)
+    )
+    assert (split.cycles_, split.closed_hours_) == (alone.cycles_, alone.closed_hours_) != ((), [])
+    assert_close([split.adjacency_, split.residuals()], [alone.adjacency_, alone.residuals()], 1e-2)

@@ -146,12 +146,13 @@ def test_link_probabilities_are_calibrated_and_marks_beat_time_alone(marked):
     assert hits[0] > hits[1] + 0.15
 
 
-@pytest.mark.filterwarnings("ignore:the times are rounded")
 @pytest.mark.parametrize("marks", ["none", "sparse"])
 def test_the_forecast_mean_follows_the_history(marks, rng):
     times = np.r_[np.arange(50.0), np.full(30, 50.0)]
     marks = None if marks == "none" else csr_array(np.eye(4)[np.arange(80) % 4] * 2)
-    model = hawkes.HawkesProcess(1.0, baseline=2, adjacency=0.5).fit(hawkes.as_events(times, marks=marks, end=50.5))
+    model = hawkes.HawkesProcess(1.0, baseline=2, adjacency=0.5).fit(
+        hawkes.as_events(times, marks=marks, end=50.5), resolution=0
+    )
     forecast = model.forecast(4, bins=4, paths=4000, random_state=0)
     # The mean intensity relaxes to μ/(1 − A) at the rate β(1 − A).
     excess = 2 + 0.5 * np.exp(times - 50.5).sum() - 4

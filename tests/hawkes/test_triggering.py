@@ -86,7 +86,8 @@ def model(rows):
 def test_every_kernel_of_the_package_is_tested_and_can_be_saved():
     exported = [getattr(hawkes, name) for name in hawkes.__all__ if name != "TriggeringKernel"]
     kernels = {cls for cls in exported if isinstance(cls, type) and issubclass(cls, hawkes.TriggeringKernel)}
-    assert kernels < {schema.cls for schema in KERNEL_SCHEMAS.values()} <= set(map(type, KERNELS))
+    by_pair = {hawkes.FreeForm, hawkes.Histogram, hawkes.PerPair}  # in test_kernel_shapes.py
+    assert kernels < {schema.cls for schema in KERNEL_SCHEMAS.values()} <= set(map(type, KERNELS)) | by_pair
 
 
 @pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: type(kernel).__name__)

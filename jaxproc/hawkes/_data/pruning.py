@@ -16,6 +16,7 @@ from jaxproc._core.arrays.padding import padded
 from jaxproc._core.distribution.shards import ONE_DEVICE
 from jaxproc.hawkes._data.kd_tree import KDTree, Nodes
 from jaxproc.hawkes._model.events import Events, TilePairs
+from jaxproc.hawkes._model.histogram import Histogram
 from jaxproc.hawkes._model.likelihood import baseline_factors, density_of, intensities
 from jaxproc.hawkes._model.marks import norms
 from jaxproc.hawkes._model.space import AnyParams, SpaceTimeParams, align_in_space, productivities, squared_scales
@@ -69,7 +70,7 @@ def prune(params: AnyParams, events: Events) -> Events:
 def with_pairs(params: AnyParams, events: Events, rates: np.ndarray | None = None, spare: bool = True) -> Events:
     """`rates` are a guess of λᵢ/u(xᵢ). A `spare` list has room for others, so that compiled code serves again."""
     events.shards.processes.require_alone("events")
-    if len(events) <= _FEW_EVENTS:
+    if len(events) <= _FEW_EVENTS or isinstance(params.decay, Histogram):  # its support prunes it
         return events
     bounds = _Bounds(*jax.device_get((SpaceTimeParams(*params), replace(events, pairs=None, shards=ONE_DEVICE))))
     tree, baselines = bounds.tree, bounds.factors.baselines

@@ -12,6 +12,7 @@ from jaxproc._core.distribution.processes import Processes
 from jaxproc._core.inputs.checks import require, require_memory
 from jaxproc._core.loop import Status
 from jaxproc.hawkes._data.event_log import EventLog
+from jaxproc.hawkes._estimators.kernel_checks import checked_by_pair, checked_count
 from jaxproc.hawkes._model.events import Events
 from jaxproc.hawkes._model.triggering import (
     PowerLaw,
@@ -44,6 +45,8 @@ class Settings(Protocol):
 
 def checked_kernel(decay: Any) -> TriggeringKernel:
     """With a float or None for each parameter."""
+    if (kernel := checked_by_pair(decay)) is not None:
+        return kernel
     kernel = as_kernel(decay)
     if kernel is not decay:
         several = np.ndim(decay) == 1 and len(decay)
@@ -84,7 +87,7 @@ def checked_constraints(
     events: Events, kernel: TriggeringKernel, baseline: Held, adjacency: Held, allowed: Held, l1: float, l2: float
 ) -> Constraints:
     n_types, n_cells = events.n_types, len(events.exposure)
-    count = count_adjacencies(kernel, len(kernel.coordinates()))
+    count = checked_count(kernel, events, adjacency)
     _require_room(events, 60 * count * n_types**2)
     for name, penalty in {"l1": l1, "l2": l2}.items():
         require(0 <= penalty < np.inf, penalty, name, "must be 0 or more")

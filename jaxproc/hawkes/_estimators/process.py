@@ -41,6 +41,7 @@ from jaxproc.hawkes._estimators.checks import (
 from jaxproc.hawkes._estimators.drift import Readings, drift_readings
 from jaxproc.hawkes._estimators.figures import Estimate, key_figures
 from jaxproc.hawkes._estimators.forecasting import Forecasting
+from jaxproc.hawkes._estimators.kernel_curves import KernelCurves
 from jaxproc.hawkes._estimators.linking import Linking
 from jaxproc.hawkes._estimators.preparation import (
     edges_to_move,
@@ -76,7 +77,7 @@ def _parameter(name: str) -> property:
 
 
 @dataclass(eq=False, repr=False)
-class HawkesProcess(Linking, Forecasting, Timetabled):
+class HawkesProcess(Linking, Forecasting, Timetabled, KernelCurves):
     """A multivariate Hawkes process with vector marks, in time or in space and time, fitted by maximum likelihood.
 
     A method's `events` may be `Events`, a list of them, times as `as_events` takes them, or a frame with the
@@ -85,7 +86,8 @@ class HawkesProcess(Linking, Forecasting, Timetabled):
 
     Args:
         decay: None learns β and a number holds it. A list of those is a sum of exponentials. Or a
-            `TriggeringKernel`: `PowerLaw`, or one of your own.
+            `TriggeringKernel`: `PowerLaw`, or one of your own. `PerPair()` learns a decay for each pair of types, and a
+            [target, source] matrix holds them. `FreeForm()` learns any shape, and a `Histogram` gives its bins.
         taper: Whether a `PowerLaw` may gain a taper, where that adds 2 to ℓ. `decay_` is then a `TaperedPowerLaw`.
         background_map: Whether events with places may have a background that varies over the region. It is kept
             only if it predicts held-out events better than a uniform one.
@@ -108,8 +110,8 @@ class HawkesProcess(Linking, Forecasting, Timetabled):
 
     Attributes:
         baseline_: μ in events per unit time, (types,) or (types, cells). With cycles, it is the mean while open.
-        adjacency_: A[target, source]; (components, types, types) for a sum of exponentials.
-        decay_: β, an array of them, or a `TriggeringKernel` with its fitted parameters.
+        adjacency_: A[target, source]; (components, types, types) for a sum of exponentials or a histogram.
+        decay_: β, an array or a matrix of them, a `Histogram`, or a `TriggeringKernel` with its fitted parameters.
         range_, tail_, productivity_, range_growth_, repeat_share_: As in `SpaceTimeParams`, or None where the events
             have no places, no magnitudes or no repeated addresses.
         params_: The fit for `log_likelihood` and the other pure functions: `Params` with the triggering kernel as

@@ -16,6 +16,7 @@ from jaxproc.hawkes._estimators.baseline_fit import BaselineFit
 from jaxproc.hawkes._estimators.checks import Settings, is_scalable
 from jaxproc.hawkes._estimators.shrinkage import FEWEST_TYPES, Choices, least_gain
 from jaxproc.hawkes._model.events import Events
+from jaxproc.hawkes._model.histogram import Histogram
 from jaxproc.hawkes._model.likelihood import log_likelihood_terms
 from jaxproc.hawkes._model.rounding import Blur
 from jaxproc.hawkes._model.triggering import TriggeringKernel
@@ -83,7 +84,7 @@ class TimeFit:
         free = np.asarray(self.state.free)
         has_kernel = free[:, len(self.events.exposure) :].any() or self.excites
         others = self.choices.shared_weights + self.baseline.n_parameters(self.baseline.timetable.covariance)
-        return int(free.sum()) + len(self.state.space.learned) * bool(has_kernel) + others
+        return int(free.sum()) + self.state.n_kernel_parameters * bool(has_kernel) + others
 
     def excitation(self, scalable: bool) -> Excitation:
         """As one part. With one learned decay, its slope in log β is a second."""
@@ -121,6 +122,7 @@ class Rounds(TimeFit):
         self.settings, self.processes = settings, self.events.shards.processes
         log = self.baseline.log
         self.blur = log.labels.rounding and Blur.of(log.labels.rounding.step, log.dtype)
+        self.blur = None if isinstance(self.kernel, Histogram) else self.blur
         self.counts, self.scalable = self.processes.sum(log.counts), is_scalable(self.held)
         self.choices = Choices(dispersion=self.processes.max(dispersion(log)))
 

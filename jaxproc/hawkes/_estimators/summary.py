@@ -118,10 +118,17 @@ def _table(model: BaseEstimator, log: EventLog, columns: Sequence[AnyParams], ch
 
     def adjacency_name(*index: int) -> str:
         pair = [f"{types[index[-1]]} -> {types[index[-2]]}"] if len(types) > 1 else []
+        if lags is not None:
+            return " ".join(["adjacency", *pair, f"around lag {lags[sum(index[:-2])]:.3g}"])
         return " ".join([_numbered("adjacency", *index[:-2]), *pair])
 
+    lags = np.asarray(columns[0].decay.mean_lags()) if hasattr(columns[0].decay, "mean_lags") else None
+    if lags is not None:
+        columns = [column._replace(decay=()) for column in columns]
     namers: list[Callable[..., str]] = [baseline_name, adjacency_name]
     namers += [partial(_numbered, name) for name, _ in named_parameters(columns[0].decay)]
+    if getattr(columns[0].decay, "ndim", 0) == 2:
+        namers[2] = lambda target, source: f"decay {types[source]} -> {types[target]}"
     others = [name for name in columns[0]._fields[3:] if getattr(columns[0], name) is not None]
     namers += [partial(_numbered, name.replace("_", " ")) for name in others]
     rows = [["", "estimate", "std. error", "95% from", "to"]]
