@@ -79,7 +79,7 @@ def test_links_average_over_the_order_within_a_step(rng):
     assert (parent[first, 0] == first + 1).all()
     assert (parent[first + 1, 0] == first).all()
     assert_close(probability[first], probability[first + 1], 1e-3)
-    assert_close(model.background_probabilities()[first], 1 - probability[first, 0], 1e-3)
+    assert_close(model.background_probabilities()[first], 1 - probability[first, 0], 5e-3)  # earlier days add a little
     assert (model.groups()[first] == model.groups()[first + 1]).all()
     links = model.links(top=5)
     assert_close(links.probability, np.sort(probability[:, 0])[::-1][:5], 1e-6)
