@@ -396,3 +396,16 @@ def test_a_mesh_gives_one_devices_fit(mesh, rng):
     )
     assert (split.cycles_, split.closed_hours_) == (alone.cycles_, alone.closed_hours_) != ((), [])
     assert_close([split.adjacency_, split.residuals()], [alone.adjacency_, alone.residuals()], 1e-2)
+
+
+def test_a_few_repeated_rows_do_not_make_exact_times_rounded(rng):
+    times = rng.uniform(0, 1000, 300)
+    model = fitted({"time": np.r_[times, times[:10]]})
+    assert (model.resolution_, model.adjacency_[0, 0]) == (0, 0)
+
+
+def test_cascades_from_one_seed_each_share_the_longest_window(rng):
+    sizes = rng.integers(2, 6, 100)
+    times = np.concatenate([np.r_[0, rng.exponential(1, size - 1).cumsum()] for size in sizes])
+    model = fitted({"time": times, "sequence": np.repeat(np.arange(100), sizes)}, start=0)
+    assert model.as_events().exposure[0] == pytest.approx(100 * times.max(), rel=0.3)

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from jaxproc._core.distribution.shards import ONE_DEVICE, Shards
 from jaxproc._core.inputs.checks import require, require_memory
-from jaxproc._core.inputs.frames import column, is_frame, numbers
+from jaxproc._core.inputs.frames import column, is_frame, numbers, zone_of
 from jaxproc._core.inputs.labels import encode, is_missing
 from jaxproc._core.inputs.zones import zone_of_times
 from jaxproc._core.types import Frame, Matrix
@@ -45,7 +45,7 @@ class Columns:
             values = column(frame, self.type)
             require(~is_missing(values), values, self.type, "is missing")
             types, names = encode(values)
-        times, zone = column(frame, self.time), zone_of_times(frame[self.time])  # type: ignore[index]
+        times, zone = column(frame, self.time), zone_of_times(frame[self.time]) or zone_of(frame, self.time)  # type: ignore[index]
         marks = None if self.encoder is None else _compact(self.encoder.transform(frame))
         sizes = None if self.size is None else numbers(frame, self.size)
         sequences = None if self.sequence is None else column(frame, self.sequence)

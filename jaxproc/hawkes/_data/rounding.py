@@ -31,7 +31,7 @@ _CALENDAR_MINUTES = (
 _ON_GRID, _UNEVEN = 0.95, 0.1
 
 # With fewer, nothing can be told from the gaps; and a smaller share of ties hides too little to matter.
-_FEWEST_EVENTS, _FEWEST_TIES, _LEAST_TIED = 10, 5, 0.01
+_FEWEST_EVENTS, _FEWEST_TIES, _FEWEST_STEPS, _LEAST_TIED = 10, 5, 3, 0.01
 
 _SAMPLED_GAPS = 2000
 
@@ -63,12 +63,13 @@ def calendar_step(log: EventLog) -> float | None:
 
 
 def grid_step(gaps: np.ndarray) -> float | None:
-    """The shortest gap, or one of the shortest, if the short gaps are its multiples."""
+    """The shortest gap, or one of the shortest, if it recurs and the short gaps are its multiples."""
     gaps = gaps[gaps > 0]
     for step in np.quantile(gaps, [0.02, 0], method="lower") if len(gaps) else ():
         short = gaps[gaps < 20.5 * step]
-        if _are_multiples(_sample(short), step, 0.02):
-            return float(np.median(short[abs(short - step) < 0.02 * step]))
+        single = short[abs(short - step) < 0.02 * step]
+        if len(single) >= _FEWEST_STEPS and _are_multiples(_sample(short), step, 0.02):
+            return float(np.median(single))
     return None
 
 

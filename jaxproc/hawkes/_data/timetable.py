@@ -55,6 +55,10 @@ class Trend(NamedTuple):
     knots: int
     """It is a straight line between each two."""
 
+    def edges(self, clock: WallClock) -> np.ndarray:
+        first, last = clock.positions_of(self.span)
+        return np.linspace(first, last, _TREND_STEPS + 1)
+
 
 class Term(NamedTuple):
     slots: np.ndarray
@@ -125,7 +129,7 @@ class Timetable:
             if times is not None:
                 yield clock.positions_of(np.ravel(times))
         if self.trend:
-            yield np.linspace(*clock.positions_of(self.trend.span), _TREND_STEPS + 1)
+            yield self.trend.edges(clock)
         for period, n_slots in {(cycle.period, cycle.n_slots) for cycle in self.cycles}:
             yield clock.slot_edges(DAYS[period] * clock.day, n_slots)
 
@@ -168,7 +172,7 @@ class Timetable:
                 )
             yield Term(slots, np.nan_to_num(values), EVERY_TYPE, _FLAT)
         if self.trend:
-            edges, knots = np.linspace(*clock.positions_of(self.trend.span), _TREND_STEPS + 1), self.trend.knots
+            edges, knots = self.trend.edges(clock), self.trend.knots
             along = (np.arange(_TREND_STEPS)[:, None] + 0.5) * (knots - 1) / _TREND_STEPS
             hats = np.maximum(1 - abs(along - np.arange(knots)), 0)
             yield Term(np.searchsorted(edges[1:-1], positions), hats, EVERY_TYPE, _PRIOR_PRECISION / 10)

@@ -32,7 +32,7 @@ class WallClock:
     @classmethod
     def of(cls, labels: Labels, first: float, last: float) -> WallClock:
         origin, unit = labels.starts[0], labels.time_unit
-        shift = elapsed(labels.starts[:1], MONDAY if origin.dtype.kind == "M" else np.int64(0), unit)
+        shift = elapsed(labels.starts[:1], MONDAY if origin.dtype.kind == "M" else 0 * labels.starts[:1], unit)
         if labels.zone is None:
             return cls(origin, unit, first, last, np.zeros(0), shift)
         changes, offsets = utc_offsets(labels.zone, *later(origin, np.array([first, last]), unit))

@@ -37,7 +37,9 @@ def widened(log: EventLog, guessed: np.ndarray | None, wait: float) -> EventLog:
     labels = log.labels
     starts = elapsed(labels.starts, labels.starts.min(), labels.time_unit)
     room = np.c_[starts, (starts + labels.lengths).max() - (starts + labels.lengths)] * guessed
-    before, after = (_shared_out(wait * count, side) for count, side in zip(guessed.sum(0), room.T, strict=True))
+    before, after = (
+        _shared_out(count and wait * count, side) for count, side in zip(guessed.sum(0), room.T, strict=True)
+    )
     starts = later(labels.starts, -before, labels.time_unit)
     before = elapsed(labels.starts, starts, labels.time_unit).clip(0)
     recorded = None if log.recorded is None else log.recorded + before[log.sequence]

@@ -30,6 +30,7 @@ _MOST_ROUNDS = 12
 # A first search that more rounds will follow has so many times the tolerance.
 _ROUGH = 300
 
+# Of β, either way, for the excitation's slope in it.
 _NUDGE = 0.02
 
 # A round that gains less ℓ, and moves the blur's stretch and the windows' length by smaller fractions, is the last.
@@ -100,12 +101,8 @@ class TimeFit:
             ]
 
         parts, lowest = [terms(params)], [0.0]
-        if (
-            scalable
-            and state.space.learned
-            and getattr(params.decay, "shape", None) == ()
-            and 0 < np.asarray(state.best.position)[0] < np.asarray(state.space.span)[0]
-        ):
+        is_learned = getattr(params.decay, "shape", None) == () and state.space.learned
+        if scalable and is_learned and 0 < np.asarray(state.best.position)[0] < np.asarray(state.space.span)[0]:
             faster, slower = (
                 terms(params._replace(decay=np.asarray(params.decay * factor))) for factor in (1 + _NUDGE, 1 - _NUDGE)
             )
@@ -178,10 +175,8 @@ class Rounds(TimeFit):
 
     def _regress(self, excitation: Excitation, number: int) -> tuple[bool, Regression]:
         """And whether there was enough to gain to move."""
-        tolerance, choose_knots = (
-            max(_LEAST_GAIN, 1e-6 * self.counts.sum()),
-            number == 0 and self.settings.trend is True,
-        )
+        tolerance = max(_LEAST_GAIN, 1e-6 * self.counts.sum())
+        choose_knots = number == 0 and self.settings.trend is True
         revised, found = self.baseline.revised(self.rates, self.mark_mass, excitation, tolerance, choose_knots)
         self.baseline = revised or self.baseline.with_errors(found)
         self.events = revised.in_events(self.events) if revised else self.events
@@ -196,12 +191,9 @@ class Rounds(TimeFit):
         needed, kept = least_gain(n_free) * self.choices.dispersion, (state, self.baseline, self.events)
         # The first timetable was fitted to a Poisson process, so ℓ can often be compared with no second fit.
         if self.windows is None and self.settings.trend is not True and self.held.baseline is None:
-            is_constant = n_cells == 1 and self.events.modulation is None
-            gain = (
-                state.best.gain
-                if is_constant
-                else float(state.objective) - first.poisson_log_likelihood(self.mark_mass)
-            )
+            gain = float(state.best.gain)
+            if n_cells > 1 or self.events.modulation is not None:
+                gain = float(state.objective) - first.poisson_log_likelihood(self.mark_mass)
             if gain > needed:
                 return
         self.baseline = self.baseline.as_poisson()

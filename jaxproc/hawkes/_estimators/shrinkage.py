@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import chdtri, ndtri
 
 from jaxproc.hawkes._estimators.figures import Estimate
@@ -152,7 +153,7 @@ class Network:
         return slots
 
     def refine(
-        self, adjacency: np.ndarray, masses: np.ndarray, log_ratios: Callable[[np.ndarray], np.ndarray]
+        self, adjacency: np.ndarray, masses: np.ndarray, log_ratios: Callable[[np.ndarray], ArrayLike]
     ) -> Network:
         """Share the pooled excitation out by each pair's own evidence, with the total as it was.
 
@@ -168,7 +169,7 @@ class Network:
         strengths = (children / np.where(pairs, masses, np.inf)).astype(dtype)
         means = self.pooled + strengths / len(rest)  # there may always be one more pair
         strengths = np.maximum(strengths, 1.001 * means)
-        ratios = log_ratios(np.r_[0 * strengths[:1], strengths] - adjacency)[:, pairs] / self.dispersion
+        ratios = np.asarray(log_ratios(np.r_[0 * strengths[:1], strengths] - adjacency))[:, pairs] / self.dispersion
         means, strengths, masses = means[:, pairs], strengths[:, pairs], masses[pairs] * rest
         with_effect = np.log(means / strengths) + ratios[1:]
         either = np.logaddexp(with_effect, np.log1p(-means / strengths) + ratios[0])

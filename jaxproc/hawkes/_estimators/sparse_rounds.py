@@ -1,6 +1,7 @@
 """The rounds of a fit with many types, which also choose the pairs of `shrinkage.py`."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -48,21 +49,18 @@ class SparseRounds(Rounds):
         self._converge(resumed(self._with_network(None), position, promise))
         self._settle()
         if self.shows_excitation and self.state.status != Status.NOT_FINITE:
-            now = (
-                self._blurred_space(),
-                np.asarray(self.state.best.position),
-                self.rates.astype(dtype),
-                self._adjacency(),
-            )
-            self.network = self.network.refine(
-                now[3], self.evidence.masses, lambda changes: np.asarray(log_ratios(*now, changes, self.events))
-            )
-            # The decay stays, since the refined weights have been fitted to the coincidences at this one.
-            state = resumed(self._with_network(self.state), now[1], promise)
-            self.state = iterate(fit_step, state, self.events, 1)._replace(status=self.state.status)
+            self._refine()
         own, shared = (int(np.count_nonzero(each)) for each in (self.network.chosen, self.network.scales))
         self.choices = self.choices._replace(own_weights=own, shared_weights=shared)
         return self
+
+    def _refine(self) -> None:
+        """The decay then stays, since the refined weights have been fitted to the coincidences at this one."""
+        position, adjacency = np.asarray(self.state.best.position), self._adjacency()
+        ratios = partial(log_ratios, self._blurred_space(), position, self.rates.astype(position.dtype), adjacency)
+        self.network = self.network.refine(adjacency, self.evidence.masses, partial(ratios, events=self.events))
+        state = resumed(self._with_network(self.state), position, 1)
+        self.state = iterate(fit_step, state, self.events, 1)._replace(status=self.state.status)
 
     def _scan(self, rates: np.ndarray) -> _Trial:
         """For the decay at which a Poisson process leaves most to explain."""
