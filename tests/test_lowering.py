@@ -25,6 +25,7 @@ def hawkes_kernels(rng, mesh):
     state, pool = jax.eval_shape(hawkes.fit_init, plain, 1.0), hawkes.mark_pool(dense)
     placed = hawkes.as_events(**rows, coords=rng.random((40, 2)), degrees=True, magnitudes=rng.random(40), mesh=mesh)
     spatial = hawkes.SpaceTimeParams(*params, 1.0, 1.0, 1.0, 1.0)
+    online = jax.eval_shape(hawkes.update_init, params, 0.0)
     names = "intensities compensator h_matrix responsibilities residuals branching_matrix spectral_radius em_step"
     return {
         **dict.fromkeys([*names.split(), "top_parents", "background_probabilities"], (params, dense)),
@@ -42,6 +43,10 @@ def hawkes_kernels(rng, mesh):
         "fit_init": (plain,),
         "fit_step": (state, plain),
         "covariance": (jax.eval_shape(hawkes.fit_init, plain), plain),
+        "exact_times": (np.arange(3),),
+        "update_init": (params, 99.0, plain),
+        "update": (params, online, np.ones(5), np.ones(5, int)),
+        **dict.fromkeys(["advance", "intensity_after"], (params, online, 2.0)),
         "decluster": (KEY, spatial, placed),
         "pairwise_sums": (lambda own: hawkes.pairwise_sums(lambda lag, offset, *marks: offset / lag, own), placed),
         "same_cluster": (hawkes.Links(*np.zeros((2, 5, 2), int), np.ones((5, 2))),),

@@ -74,7 +74,7 @@ def read_unobserved(
     """
     labels = log.labels
     if is_frame(observed):
-        sides = [observed[name] for name in column_names(observed)]  # type: ignore[arg-type, index]
+        sides: list[Any] = [observed[name] for name in column_names(observed)]  # type: ignore[arg-type, index]
     else:
         rows: Any = observed
         sides = list(zip(*rows, strict=True)) if np.ndim(rows) == 2 else []

@@ -40,7 +40,7 @@ class _Test(NamedTuple):
 def find_cycles(calendar: Calendar, positions: np.ndarray, types: np.ndarray, step: float) -> tuple[Cycle, ...]:
     """Beyond what the calendar already has. The positions are in order. No slot is shorter than `step`."""
     counts = np.bincount(types)
-    common = np.argsort(-counts, kind="stable")[:_MOST_OWN_TYPES] if np.count_nonzero(counts) > 1 else []
+    common = np.argsort(-counts, kind="stable")[: _MOST_OWN_TYPES if np.count_nonzero(counts) > 1 else 0]
     own = {kind: positions[types == kind] for kind in map(int, common) if counts[kind] >= _FEWEST_OWN_EVENTS}
     search, found = _Search(calendar, {EVERY_TYPE: positions} | own, step), list[Cycle]()
     for period in "day", "week", "year":

@@ -14,7 +14,7 @@ from jaxproc.hawkes._model.events import Closures, Events, Modulation
 def modulation_of(calendar: Calendar, steps: np.ndarray, types: np.ndarray, like: Events) -> Modulation:
     """`steps` and `types` are those of this process's events."""
     factors, means = calendar.factors[calendar.groups[types], steps], calendar.mean_factors.astype(like.dtype)
-    return like.shards.join([Modulation(rows, means) for rows in _by_shard(factors, 1, like.dtype, like)])
+    return like.shards.join([Modulation._make((rows, means)) for rows in _by_shard(factors, 1, like.dtype, like)])
 
 
 def closures_of(calendar: Calendar, positions: np.ndarray, sequence: Numbers, like: Events) -> Closures | None:

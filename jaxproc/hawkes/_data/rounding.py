@@ -41,12 +41,15 @@ def find_rounding(log: EventLog) -> Rounding | None:
     gaps = log.gaps
     if len(gaps) + 1 < _FEWEST_EVENTS:
         return None
-    step, n_ties = calendar_step(log), np.count_nonzero(gaps == 0)
-    tied = n_ties >= max(_FEWEST_TIES, _LEAST_TIED * len(gaps))
+    step, tied = calendar_step(log), _has_ties(log)
     if step is not None:
         return Rounding(step, tied and _are_duplicates(log, step))
     step = grid_step(gaps) if tied else None
     return None if step is None or _are_duplicates(log, step) or _are_heaped(log, step) else Rounding(step, False)
+
+
+def _has_ties(log: EventLog) -> bool:
+    return int(np.count_nonzero(log.gaps == 0)) >= max(_FEWEST_TIES, _LEAST_TIED * len(log.gaps))
 
 
 def calendar_step(log: EventLog) -> float | None:
@@ -84,7 +87,7 @@ def _sample(gaps: np.ndarray) -> np.ndarray:
 
 def _are_multiples(gaps: np.ndarray, step: float, tolerance: float) -> bool:
     steps = gaps / step
-    return np.count_nonzero(abs(steps - np.maximum(np.round(steps), 1)) < tolerance) >= _ON_GRID * len(gaps)
+    return int(np.count_nonzero(abs(steps - np.maximum(np.round(steps), 1)) < tolerance)) >= _ON_GRID * len(gaps)
 
 
 def _are_duplicates(log: EventLog, step: float) -> bool:
@@ -146,7 +149,7 @@ def _canonical_order(log: EventLog) -> np.ndarray | slice:
     """Ties go by what else is known of them, so that the order of the caller's rows does not matter."""
     keys = [log.sizes, log.magnitudes, *(() if log.coords is None else log.coords.T)]
     if log.marks is not None:
-        keys.append(log.marks @ np.random.default_rng(0).random(log.marks.shape[1]))
+        keys.append(log.marks @ np.random.default_rng(0).random((log.marks.shape[1],)))
     known = [key for key in (*keys, log.types if log.n_types > 1 else None) if key is not None]
     is_sorted = not known and log.recorded is None
     return log.time_order() if is_sorted else np.lexsort((log.rows, *known, log.times, log.sequence))
@@ -154,9 +157,9 @@ def _canonical_order(log: EventLog) -> np.ndarray | slice:
 
 def dispersion(log: EventLog) -> float:
     """How many times over the evidence is counted, where events are filed several times."""
-    if np.count_nonzero(log.gaps == 0) < max(_FEWEST_TIES, _LEAST_TIED * len(log)):
+    if not _has_ties(log):
         return 1.0
     times, sequence, types = (column[log.scored] for column in (log.times, log.sequence, log.types))
     is_new = np.r_[True, (np.diff(times) != 0) | (np.diff(sequence) != 0)]
     counts = np.unique(np.cumsum(is_new) * log.n_types + types, return_counts=True)[1]
-    return float((counts**2).sum() / max(counts.sum(), 1))
+    return float((counts**2).sum() / max(len(times), 1))

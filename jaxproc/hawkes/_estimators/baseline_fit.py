@@ -44,7 +44,7 @@ class BaselineFit:
         cls, log: EventLog, given: Timetable, trend: bool | int, hours: bool, cycles: bool, processes: Processes
     ) -> BaselineFit:
         """With closed `hours` and `cycles` where the events show them, and the coefficients of a Poisson process."""
-        n_events = processes.sum(np.count_nonzero(log.scored))
+        n_events = int(processes.sum(np.count_nonzero(log.scored)))
         looks = hours and log.labels.starts.dtype.kind == "M" and n_events >= _FEWEST_EVENTS
         if not (looks or trend or given.covariates or given.unobserved is not None):
             return cls.of(log, None, processes)
@@ -110,7 +110,7 @@ class BaselineFit:
 
     def as_poisson(self) -> BaselineFit:
         """The cells of a schedule take turns with the coefficients."""
-        fit, nothing = self, Excitation.none(np.count_nonzero(self.log.scored))
+        fit, nothing = self, Excitation.none(self.log.scored)
         for _ in range(0 if self.calendar.design is None else 1 if self.calendar.n_cells == 1 else 4):
             fit = fit._at(fit.regression(fit.poisson_rates(), 1.0, nothing))
         return fit

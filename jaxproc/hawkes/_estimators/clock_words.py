@@ -89,7 +89,7 @@ def name_closed_hours(hours: np.ndarray) -> list[str]:
     closed = _closed_minutes(hours).reshape(7, _DAY)
     whole, always = closed.all(1), closed.all(0)
     names = [f"every day {_hour(start)} to {_hour(stop)}" for start, stop in _runs(always)]
-    names += [" and ".join(f"{day_name[day]}s" for day in np.flatnonzero(whole))] * bool(whole.any())
+    names += [" and ".join(f"{day_name[day]}s" for day in np.flatnonzero(whole).tolist())] * bool(whole.any())
     rest = _runs((closed & ~always & ~whole[:, None]).ravel())
     return names + [f"{_name_minute(start, _WEEK, 1)} to {_hour(stop)}" for start, stop in rest]
 

@@ -251,7 +251,7 @@ class HawkesProcess(Linking, Forecasting, Timetabled, KernelCurves):
             log = with_rounding(log, resolution, processes).since(since)
             log = log.with_geography(background=None, triggered_share=0.0)
             log = log if self.edge_correction else log.with_geography(edge_correction=False)
-            log = with_schedule(log, None if self.schedule == "auto" else self.schedule)  # type: ignore[arg-type]
+            log = with_schedule(log, None if self.schedule == "auto" else self.schedule)
             n_events, guessed = check_fittable(log, processes), edges_to_move(log, processes)
             windows = None if guessed is None else (log, guessed)
             log = widened(log, guessed, 2 * log.labels.lengths.sum() / n_events)

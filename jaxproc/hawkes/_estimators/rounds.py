@@ -91,7 +91,7 @@ class TimeFit:
         """As one part. With one learned decay, its slope in log β is a second."""
         state, log = self.state, self.baseline.log
         if not self.excites:
-            return Excitation.none(np.count_nonzero(log.scored))
+            return Excitation.none(log.scored)
         params = jax.device_get(state.params._replace(baseline=np.zeros_like(state.params.baseline)))
 
         def terms(params: Any) -> np.ndarray:

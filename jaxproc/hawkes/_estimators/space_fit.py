@@ -140,7 +140,7 @@ class _Fit:
                 return
             rates, children = np.asarray(self.best.rates, float), self.best.expected[:, n_cells:].sum(dtype=float)
             excitation = Excitation(
-                rates[None, self.scored, 1], children[None], np.ones(1), np.array([scalable and children > 0])
+                rates[None, self.scored, 1], np.array([children]), np.ones(1), np.array([scalable and children > 0])
             )
             given = np.asarray(self.best.weights[:, :n_cells], float), float(self.events.mark_mass), excitation
             revised, found = self.baseline.revised(*given, self.rough, choose_knots and number == 0)

@@ -32,10 +32,8 @@ class _Trial(NamedTuple):
 class SparseRounds(Rounds):
     def run(self) -> TimeFit:
         self.space = jax.device_get(_space_of(self.kernel, self.events, self.blur))
-        n_types, dtype = self.events.n_types, self.events.dtype
-        given = np.hstack(
-            np.broadcast_to(np.asarray(self.held.adjacency, dtype), (self.space.n_adjacencies, n_types, n_types))
-        )
+        n_types, held = self.events.n_types, np.asarray(self.held.adjacency, self.events.dtype)
+        given = np.hstack([*np.broadcast_to(held, (self.space.n_adjacencies, n_types, n_types))])
         self.network = Network.of(given, self.counts, self.choices.dispersion)
         rates = self.baseline.poisson_rates() / self.mark_mass
         promise, position, self.evidence, excitation = self._scan(rates)
@@ -58,7 +56,9 @@ class SparseRounds(Rounds):
         """The decay then stays, since the refined weights have been fitted to the coincidences at this one."""
         position, adjacency = np.asarray(self.state.best.position), self._adjacency()
         ratios = partial(log_ratios, self._blurred_space(), position, self.rates.astype(position.dtype), adjacency)
-        self.network = self.network.refine(adjacency, self.evidence.masses, partial(ratios, events=self.events))
+        self.network = self.network.refine(
+            adjacency, np.asarray(self.evidence.masses), partial(ratios, events=self.events)
+        )
         state = resumed(self._with_network(self.state), position, 1)
         self.state = iterate(fit_step, state, self.events, 1)._replace(status=self.state.status)
 
@@ -97,7 +97,7 @@ class SparseRounds(Rounds):
         return self.network is not before
 
     def _adjacency(self) -> np.ndarray:
-        return np.hstack(np.asarray(self.state.estimates.adjacency).reshape(-1, len(self.counts), len(self.counts)))
+        return np.hstack([*np.asarray(self.state.estimates.adjacency).reshape(-1, len(self.counts), len(self.counts))])
 
     def _blurred_space(self) -> SearchSpace:
         return replace(self.space, blur=self.blur)
@@ -110,7 +110,7 @@ class SparseRounds(Rounds):
             self._blurred_space(), position, rates.astype(scales.dtype), patterns, scales, shared, self.events
         )
         excited = self.events.shards.own_rows(evidence.excited)[: len(log)][log.scored].T.astype(float)
-        evidence = jax.device_get(evidence._replace(excited=None))  # type: ignore[arg-type]
+        evidence = jax.device_get(evidence._replace(excited=None))
         expected = np.einsum("kuv,uv->k", patterns, evidence.masses).astype(float)
         free = (expected > 0) & np.r_[self.scalable, np.ones(len(scales) - 1, bool)]
         return evidence, Excitation(excited, expected, scales.astype(float), free)

@@ -32,7 +32,7 @@ def _fitted(problem: Problem, settings: Settings) -> TimeFit:
     may_shrink = settings.l1 is None and not held.l2 and events.n_types >= FEWEST_TYPES
     may_shrink = may_shrink and not isinstance(problem.kernel, Histogram | PerPair)
     n_events = events.shards.processes.sum(np.count_nonzero(problem.baseline.log.scored))
-    if not (may_shrink and is_scarce(n_events, np.count_nonzero(np.isnan(np.asarray(held.adjacency))))):
+    if not (may_shrink and is_scarce(int(n_events), int(np.isnan(np.asarray(held.adjacency)).sum()))):
         require_room_for_every_pair(events, problem.kernel)
         fit = Rounds(problem, settings).run()
         # Where all the pairs together show nothing, a few strong ones may still hide among them.

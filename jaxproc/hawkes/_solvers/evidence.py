@@ -74,7 +74,7 @@ def pair_evidence(
     rise = from_background / (baseline * baseline_mass(events)).sum(1, keepdims=True).clip(1e-30)
     gains, seen, expected = _as_count(sums, squares, masses * rise, counts[:, None])
     gains = jnp.where(seen > expected, gains, jnp.minimum(jnp.where(sums > 0, gains, jnp.inf), shared * masses))
-    pattern_gains, more, due = _as_count(*by_pattern, (patterns * masses).sum((1, 2)), counts.sum())
+    pattern_gains, more, due = _as_count(by_pattern[0], by_pattern[1], (patterns * masses).sum((1, 2)), counts.sum())
     return Evidence(gains, seen, expected, masses, jnp.where(more > due, pattern_gains, 0), excited)
 
 

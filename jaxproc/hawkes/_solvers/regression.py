@@ -44,8 +44,8 @@ class Excitation(NamedTuple):
     """Of each scale. A part may be a slope, whose scale has either sign."""
 
     @classmethod
-    def none(cls, n_events: int) -> Excitation:
-        return cls(np.zeros((0, n_events)), np.zeros(0), np.zeros(0), np.zeros(0, bool))
+    def none(cls, scored: np.ndarray) -> Excitation:
+        return cls(np.zeros((0, np.count_nonzero(scored))), np.zeros(0), np.zeros(0), np.zeros(0, bool))
 
 
 class Regression(NamedTuple):
