@@ -270,6 +270,8 @@ def test_a_drift_gets_both_readings(rng):
     drifting = fitted(frame, {"trend": True})
     assert drifting.adjacency_[0, 0] == 0
     np.testing.assert_allclose(drifting.background_rate([204, 613])[:, 0], [8.5, 1.5], rtol=0.2)
+    growing = {"time": cascade(rng, 3, 1400, shape=lambda days: np.exp(days / 700 - 1))[0]}
+    assert "with 0% triggered" in fitted(growing).summary()
     steady = {"time": cascade(rng, 5, 1000, 0.5, 0.2)[0]}
     assert "two readings" not in fitted(steady).summary()
     assert fitted(steady, {"trend": True}).adjacency_[0, 0] == pytest.approx(0.5, abs=0.07)
@@ -404,8 +406,8 @@ def test_a_few_repeated_rows_do_not_make_exact_times_rounded(rng):
     assert (model.resolution_, model.adjacency_[0, 0]) == (0, 0)
 
 
-def test_cascades_from_one_seed_each_share_the_longest_window(rng):
+def test_sequences_of_one_burst_each_share_the_longest_window(rng):
     sizes = rng.integers(2, 6, 100)
-    times = np.concatenate([np.r_[0, rng.exponential(1, size - 1).cumsum()] for size in sizes])
+    times = np.concatenate([rng.uniform(0, 1000) + rng.exponential(0.01, size).cumsum() for size in sizes])
     model = fitted({"time": times, "sequence": np.repeat(np.arange(100), sizes)}, start=0)
-    assert model.as_events().exposure[0] == pytest.approx(100 * times.max(), rel=0.3)
+    assert model.as_events().exposure[0] == pytest.approx(100 * times.max(), rel=0.01)

@@ -9,6 +9,7 @@ from jaxproc.hawkes._estimators.checks import Settings
 from jaxproc.hawkes._estimators.rounds import Problem, TimeFit
 from jaxproc.hawkes._estimators.time_fit import fit_in_time
 from jaxproc.hawkes._model.triggering import TriggeringKernel
+from jaxproc.hawkes._solvers.regression import Excitation
 from jaxproc.hawkes._solvers.subproblem import Constraints
 
 # A reading counts if its triggered share is so much lower, and its ℓ less its parameters is no more than so much lower.
@@ -34,6 +35,11 @@ def drift_readings(fit: TimeFit, kernel: TriggeringKernel, held: Constraints, se
         for rival, found in baseline.trends(*given)
         if steady * (1 - found.scales[0]) > _LEAST_DIFFERENCE
     }
+    # Steady growth fits either way, so nothing moves the excitation's scale. A drift alone is tried too.
+    alone = baseline.poisson_rates() / fit.mark_mass, fit.mark_mass, Excitation.none(baseline.log.scored)
+    merits |= {
+        rival: rival.merit(found) + fit.n_parameters - _n_of_baseline(fit) for rival, found in baseline.trends(*alone)
+    }
     if max(merits.values(), default=-np.inf) < baseline.merit(baseline.regression(*given)) - ABOUT_AS_WELL:
         return None
     rival, settings = max(merits, key=merits.__getitem__).as_poisson(), copy(settings)
@@ -46,6 +52,10 @@ def drift_readings(fit: TimeFit, kernel: TriggeringKernel, held: Constraints, se
 
 def _triggered_share(fit: TimeFit) -> float:
     return max(1 - fit.n_background / fit.baseline.log.counts.sum(), 0)
+
+
+def _n_of_baseline(fit: TimeFit) -> float:
+    return fit.rates.size + fit.baseline.n_parameters(fit.baseline.timetable.covariance)
 
 
 def _merit(fit: TimeFit) -> float:
