@@ -124,7 +124,7 @@ def test_events_go_to_named_links_and_plots(jaxproc_in):
     assert set(links.child_place) == {"Köln", "'=SUM(A1)", "$a_$"}
     assert pd.read_csv("o/influence.csv").children[0] == pytest.approx(model.branching_matrix_.max())
     assert pd.read_csv("o/parents.csv").group.tolist() == (model.groups() + 1).tolist()
-    assert pictures("o") == {"influence", "intensity", "linked_events", "residual_qq"}
+    assert pictures("o") == {"influence", "intensity", "linked_events", "residual_qq", "triggering_kernel"}
     assert "would replace the input" in jaxproc_in("hawkes fit o/links.csv --time child_at --out o", 1)
 
 
