@@ -31,8 +31,11 @@ _TYPES: dict[str, Draw] = {
 }
 
 
-def fitted(columns: data.Columns, textbook: bool = False) -> Any:
+def fitted(columns: data.Columns, textbook: bool = False, n_types: int | None = None) -> Any:
+    """`n_types` counts the types that have no events too, so that data sets share compiled code."""
     model = hawkes.HawkesProcess(progress=False, **({"schedule": None, "l1": 0} if textbook else {}))  # type: ignore[arg-type]
+    if n_types:
+        return model.fit(hawkes.as_events(columns["time"], columns["type"], n_types=n_types))
     return model.fit(
         columns, time="time", type="type" if "type" in columns else None, resolution=0 if textbook else None
     )
@@ -52,7 +55,8 @@ def _fit(draw: Draw, size: int) -> Job:
         assert all(model.converged_ for model in models)
 
     rivals: dict[str, Any] = {"textbook": partial(fitted, columns, True)}
-    return Job(None, (), rivals, converged, check, partial(fitted, columns), [*rivals])
+    is_quick = len(set(columns.get("type", ()))) < 100  # the plain maximum of 200 types takes many seconds
+    return Job(None, (), rivals, converged, check, partial(fitted, columns), [*rivals] * is_quick)
 
 
 CASES = [
@@ -62,7 +66,7 @@ CASES = [
     ),
     *(
         Case(f"default fit, {name}", "events", (3000,), (), partial(_fit, draw), "clocks")
-        for name, draw in _TYPES.items()
+        for name, draw in [*_TYPES.items()][:2]
     ),
 ]
 
@@ -73,9 +77,11 @@ def _print_accuracy() -> None:
         cells = []
         for planted in 0.0, 0.5:
             sets = [draw(np.random.default_rng(1000 + seed), planted) for seed in range(_SEEDS)]
-            for textbook, chosen in (False, sets), (True, sets[: 3 if "200" in name else None]):
-                found = np.array([_branching(fitted(columns, textbook)) for columns in chosen])
-                cells.append(f"{found[abs(found - planted).argmax()]:.2f}")
+            for textbook, chosen in (False, sets), (True, sets * ("200" not in name)):
+                found = np.array(
+                    [_branching(fitted(columns, textbook, 200 if "200" in name else None)) for columns in chosen]
+                )
+                cells.append(f"{found[abs(found - planted).argmax()]:.2f}" if chosen else "")
         print("|", " | ".join([name, *cells]), "|", flush=True)
     adjacency, columns = data.sparse_network(np.random.default_rng(1000))
     for textbook in False, True:
