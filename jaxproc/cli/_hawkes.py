@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxproc import RowError
-from jaxproc.cli._output import Folder, report
+from jaxproc.cli._output import Folder, report, say
 from jaxproc.hawkes import FreeForm, HawkesProcess, PerPair, PowerLaw, SpaceTimeParams
 from jaxproc.tables import Table, aligned, read_table
 lazy from jaxproc import plots
@@ -106,30 +106,37 @@ def _region(options: argparse.Namespace) -> dict[str, np.ndarray] | None:
 def _clock_tables(options: argparse.Namespace, dated: bool, zone: str | None) -> dict[str, Any]:
     """Their dates are on the events' own clock."""
     tables = {}
-    for role in "covariates", "observed":
+    for role, columns_of in ("covariates", _covariate_columns), ("observed", _observed_columns):
         if (path := getattr(options, role)) is None:
             continue
         table = read_table(path, (), options.decimal, options.date_order)
-        names = list(table.columns)
-        if role == "covariates":
-            same = (name for name in names if name.lower() == options.time.lower())
-            times = {
-                next(same, None)
-                or next((name for name in names if table.kind(name) == "dates"), names[0]): options.time
-            }
-        elif len(names) < 2:
-            raise ValueError(f"{path} must have two columns, from and to")
-        else:
-            times, names = dict(zip(names, ("from", "to"), strict=False)), names[:2]
+        times, others = columns_of(table, options)
         with table.naming_lines(path):
-            columns = {
-                times.get(name, name): table.column(name, "dates" if dated and name in times else "numbers", zone)
-                for name in names
-            }
-            for row in np.flatnonzero(np.any([np.isnan(columns[name]) for name in times.values()], 0))[:1]:
-                raise RowError("a time", int(row), "is missing")
-        tables[role] = columns
+            columns = {new: table.column(name, "dates" if dated else "numbers", zone) for name, new in times.items()}
+            for name, values in zip(times, columns.values(), strict=True):
+                if dated and values.dtype.kind != "M":
+                    raise ValueError(f"{name!r} in {path} holds numbers, but the events' times are dates")
+                for row in np.flatnonzero(np.isnan(values))[:1]:
+                    raise RowError(name, int(row), "is missing")
+            tables[role] = columns | {name: table.numbers(name) for name in others}
     return tables
+
+
+def _covariate_columns(table: Table, options: argparse.Namespace) -> tuple[dict[str, str], list[str]]:
+    """The column of times, with its name for the model; and those of numbers."""
+    names = list(table.columns)
+    time = next((name for name in names if name.lower() == options.time.lower()), None)
+    time = time or next((name for name in names if table.kind(name) == "dates"), names[0])
+    text = [name for name in names if name != time and table.is_mostly_text(name) and not table.is_boolean(name)]
+    if text:
+        say(f"Left out of the covariates, as text: {', '.join(text)}")
+    return {time: options.time}, [name for name in names if name not in (time, *text)]
+
+
+def _observed_columns(table: Table, options: argparse.Namespace) -> tuple[dict[str, str], list[str]]:
+    if len(table.columns) < 2:
+        raise ValueError(f"{options.observed} must have two columns, from and to")
+    return dict(zip(table.columns, ("from", "to"), strict=False)), []
 
 
 def _forecast_map(folder: Folder, model: HawkesProcess, options: argparse.Namespace) -> None:
