@@ -307,6 +307,13 @@ def test_excitation_among_rare_types_is_found_wherever_it_lies(children, rng):
     assert model.decay_ == pytest.approx(1, rel=0.25)
 
 
+def test_a_few_types_get_their_true_pairs_and_one_without_excitation_gets_none(rng):
+    times, types = cascade(rng, 1, 6000, 0.5, types=np.full(7, 1 / 7))
+    model = fitted({"time": np.r_[times, rng.uniform(0, 6000, 900)], "type": np.r_[types, np.full(900, 7)]})
+    np.testing.assert_allclose(model.adjacency_, np.diag([0.5] * 7 + [0]), atol=0.1)
+    assert np.count_nonzero(model.standard_errors_.adjacency > 0) <= 10
+
+
 @pytest.mark.heavy
 def test_shrinkage_beats_the_plain_maximum_on_a_sparse_network(rng, tmp_path):
     adjacency, columns = clocks.sparse_network(rng)

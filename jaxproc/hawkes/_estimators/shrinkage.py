@@ -28,7 +28,7 @@ _CHANCE = 5e-4
 # A pair keeps its own weight until its gain falls so far below the threshold, so that the choice settles.
 _HYSTERESIS = 2.0
 
-_FEWEST_SLOTS = 16
+_LEAST_ODDS, _FEWEST_SLOTS = 20, 16
 
 # The direct children that a parent may have through one pair.
 _STRENGTHS = 0.004, 0.02, 0.05, 0.12, 0.3
@@ -129,7 +129,7 @@ class Network:
     def _margins(self, evidence: Evidence) -> np.ndarray:
         """Over a threshold that falls as pairs are found, as one for a false discovery rate does."""
         odds = np.count_nonzero(self.eligible) / (1 + np.count_nonzero(self.chosen))
-        return np.where(self.eligible, evidence.gains / self.dispersion - np.log(max(odds, 1)) - 1, -np.inf)
+        return np.where(self.eligible, evidence.gains / self.dispersion - np.log(max(odds, _LEAST_ODDS)) - 1, -np.inf)
 
     def promise(self, evidence: Evidence) -> float:
         """From no excitation at all. It is positive if the events show some."""
@@ -139,8 +139,10 @@ class Network:
         )
         return float(by_pairs + by_patterns - least_gain(2 if by_pairs < 3 else 0))
 
-    def selected(self, evidence: Evidence) -> Network:
+    def selected(self, evidence: Evidence, weaker_too: bool = False) -> Network:
+        """At first the shared strengths hold the strong pairs' effects too, so nearly every other pair seems weaker."""
         chosen = self._margins(evidence) + _HYSTERESIS * self.chosen > 0
+        chosen &= weaker_too | np.asarray(evidence.seen > evidence.expected)
         return self if (chosen == self.chosen).all() else replace(self, chosen=chosen)
 
     def slots(self, at_least: int = 0) -> np.ndarray:
@@ -174,6 +176,9 @@ class Network:
         with_effect = np.log(means / strengths) + ratios[1:]
         either = np.logaddexp(with_effect, np.log1p(-means / strengths) + ratios[0])
         best, refined = either.sum(1, dtype=float).argmax(), np.zeros_like(self.held)
-        posterior = rest * strengths[best] * np.exp(with_effect[best] - either[best])
-        refined[pairs] = posterior * (means[best] @ masses / (posterior @ masses))
+        logs = np.where(rest, np.log(strengths[best]) + with_effect[best] - either[best], -np.inf).astype(float)
+        relative, pooled = np.exp(logs - logs.max()), self.pooled[pairs] @ masses
+        # That one more pair counts only as far as the evidence bears it out.
+        total = np.clip(np.exp(logs) @ masses, pooled, means[best] @ masses)
+        refined[pairs] = relative * (total / (relative @ masses))
         return replace(self, refined=refined)

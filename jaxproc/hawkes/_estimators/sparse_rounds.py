@@ -16,7 +16,7 @@ from jaxproc.hawkes._solvers.fit import FitState, fit_step, resumed, state_in
 from jaxproc.hawkes._solvers.regression import Excitation
 from jaxproc.hawkes._solvers.search import SearchSpace, SparseSearch
 
-_ROUNDS_OF_CHOICE = 4
+_ROUNDS_OF_CHOICE = 6
 
 _space_of = jax.jit(on_each_shard(SearchSpace.of))
 _state_in = jax.jit(on_each_shard(state_in))
@@ -37,7 +37,7 @@ class SparseRounds(Rounds):
         self.network = Network.of(given, self.counts, self.choices.dispersion)
         rates = self.baseline.poisson_rates() / self.mark_mass
         promise, position, self.evidence, excitation = self._scan(rates)
-        self.shows_excitation = promise > 0
+        self.shows_excitation, self.has_settled = promise > 0, False
         if self.shows_excitation:
             scales = self.baseline.regression(rates, self.mark_mass, excitation).scales
             self.network = replace(self.network, scales=scales[1:])
@@ -91,7 +91,8 @@ class SparseRounds(Rounds):
         if moved:
             self.network = replace(self.network, scales=found.scales[1:])
         if number < _ROUNDS_OF_CHOICE:
-            self.network = self.network.selected(self.evidence)
+            self.has_settled |= not moved
+            self.network = self.network.selected(self.evidence, weaker_too=self.has_settled)
         if self.network is not before:
             self.state = self._with_network(self.state)
         return self.network is not before
